@@ -1,0 +1,1 @@
+"""A real Kubernetes control plane and a real Hub on one Linux machine, without containers."""

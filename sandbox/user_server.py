@@ -1,0 +1,39 @@
+"""A real `jupyterhub-singleuser` process that stands in for a pod's container."""
+
+import os
+import secrets
+import sys
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+from .objects import Object
+from .processes import Process, scratch_dir
+from .service import Service
+
+
+def random_pod_ip() -> str:
+    """Linux routes all of 127/8 to loopback, so pods can share a port as they do in a cluster."""
+    return "127." + ".".join(str(1 + secrets.randbelow(254)) for _ in range(3))
+
+
+class UserServer(Service):
+    """Takes the pod's environment and port. Its image, command and volumes play no part."""
+
+    def __init__(self, pod: Object, ip: str) -> None:
+        self.pod = pod
+        self.ip = ip
+        self._container = pod["spec"]["containers"][0]
+
+    def _start(self, cleanup: ExitStack) -> None:
+        home = cleanup.enter_context(scratch_dir("user"))
+        env = {e["name"]: e["value"] for e in self._container.get("env", []) if "value" in e}
+        port = self._container["ports"][0]["containerPort"]
+        # The pod asks for all interfaces, which here would be the whole machine's.
+        path = urlsplit(env.get("JUPYTERHUB_SERVICE_URL", "")).path
+        env |= {"HOME": str(home), "JUPYTERHUB_SERVICE_URL": f"http://{self.ip}:{port}{path}"}
+        command = [sys.executable, "-m", "jupyterhub.singleuser"]
+        if os.geteuid() == 0:
+            command.append("--allow-root")
+        self.process = cleanup.enter_context(
+            Process("jupyterhub-singleuser", command, home / ".server.log", env, grace=3)
+        )
