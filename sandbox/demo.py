@@ -1,0 +1,145 @@
+"""Start three users' servers on a real Hub and API server, then take the API server away."""
+
+import argparse
+import signal
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+
+from .client import ApiError, write_kubeconfig
+from .control_plane import ControlPlane
+from .fault_proxy import FaultProxy
+from .hub import Hub
+from .kubelet import Kubelet
+from .processes import scratch_dir
+from .service import wait_for
+
+USERS = ("ada", "grace", "linus")
+OUTAGE_SECONDS = 8
+STALE, FRESH = "cache is stale", "cache is fresh again"
+
+CONFIG = """\
+c.JupyterHub.spawner_class = {spawner!r}
+c.KubeSpawner.enable_user_namespaces = True
+c.KubeSpawner.user_namespace_template = "user-{{username}}"
+c.Spawner.poll_interval = 1
+c.Spawner.http_timeout = 90
+"""
+
+
+def say(text: str = "") -> None:
+    # Events and logs are other programs' text, which must not steer the terminal.
+    print("".join(c for c in text if c.isprintable() or c == "\n"), flush=True)
+
+
+def start_sandbox(stack: ExitStack, spawner: str) -> tuple[Hub, FaultProxy]:
+    say("Starting etcd, kube-apiserver and a stand-in kubelet")
+    plane = stack.enter_context(ControlPlane())
+    stack.enter_context(Kubelet(plane.client, run_servers=True, ready_after=1))
+    proxy = stack.enter_context(FaultProxy(plane.url, plane.ca_file))
+    directory = stack.enter_context(scratch_dir("demo"))
+    kubeconfig = write_kubeconfig(directory / "kubeconfig", proxy.url, plane.token)
+    say(f"Starting JupyterHub with spawner_class = {spawner!r}")
+    return stack.enter_context(Hub(kubeconfig, CONFIG.format(spawner=spawner))), proxy
+
+
+def start_servers(hub: Hub) -> None:
+    for user in USERS:
+        say(f"\nStarting {user}'s server in the namespace user-{user}")
+        hub.spawn(user)
+        for event in hub.progress(user):
+            say(f"  {event.get('progress', 0):3.0f}%  {event.get('message', '')}")
+        hub.wait_ready(user)
+
+
+def visit(hub: Hub, user: str) -> None:
+    path = f"/user/{user}/api/status"
+    response = hub.get(path)
+    say(f"\nGET {path} through the Hub's proxy: HTTP {response.status_code}")
+    response.raise_for_status()
+    say(f"  {response.json()}")
+
+
+def require_running(hub: Hub) -> None:
+    if lost := [user for user in USERS if not (hub.server(user) or {}).get("ready")]:
+        raise RuntimeError(f"The Hub no longer reports a running server for {', '.join(lost)}")
+
+
+def survive_outage(hub: Hub, proxy: FaultProxy) -> None:
+    say(f"\nThe API server now answers 503 for about {OUTAGE_SECONDS} s; the Hub polls each second")
+    log_offset = len(hub.log())
+
+    def logged(phrase: str) -> list[str]:
+        require_running(hub)
+        return [line for line in hub.log()[log_offset:].splitlines() if phrase in line]
+
+    with proxy.outage():
+        time.sleep(OUTAGE_SECONDS)
+        wait_for(lambda: logged(STALE), f"{STALE!r} in the Hub's log", timeout=30)
+    for line in logged(STALE):
+        say(f"  {line}")
+    say(f"  The Hub still reports all {len(USERS)} servers as running")
+
+    say("\nThe API server is back; waiting for the Hub's next retry")
+    wait_for(
+        lambda: len(logged(FRESH)) >= len(logged(STALE)), f"{FRESH!r} in the Hub's log", timeout=90
+    )
+    for line in logged(FRESH):
+        say(f"  {line}")
+
+
+def keep_running(hub: Hub) -> None:
+    say(f"\nOpen {hub.url} and log in as {USERS[0]} with the password {hub.password}")
+    say("Press Ctrl-C to stop")
+    with suppress(KeyboardInterrupt):
+        while hub.running:
+            time.sleep(0.5)
+
+
+def stop_servers(hub: Hub) -> None:
+    say()
+    for user in USERS:
+        hub.stop_server(user)
+        say(f"Stopped {user}'s server")
+
+
+def report_requests(proxy: FaultProxy) -> None:
+    counts = Counter((r.resource, r.verb) for r in proxy.seen() if r.upstream_status)
+    row = "  {:<8}{:>6}{:>17}{:>9}".format
+    say("\nWhat the API server saw from the Hub")
+    say(row("", "lists", "streaming lists", "watches"))
+    for resource in ("pods", "events"):
+        say(row(resource, *(counts[resource, verb] for verb in ("list", "stream", "watch"))))
+
+
+def run(stock: bool, keep: bool) -> None:
+    with ExitStack() as stack:
+        spawner = "kubespawner.KubeSpawner" if stock else "kubespawner-reflector"
+        hub, proxy = start_sandbox(stack, spawner)
+        start_servers(hub)
+        visit(hub, USERS[0])
+        if not stock:
+            survive_outage(hub, proxy)
+        if keep:
+            keep_running(hub)
+        stop_servers(hub)
+        report_requests(proxy)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m sandbox.demo", description=__doc__)
+    parser.add_argument("--keep", action="store_true", help="stay up for a browser until Ctrl-C")
+    parser.add_argument("--stock", action="store_true", help="use KubeSpawner, with no outage")
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        run(options.stock, options.keep)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except (ApiError, OSError, RuntimeError) as error:
+        sys.exit(f"The demo failed: {error}")
+
+
+if __name__ == "__main__":
+    main()
