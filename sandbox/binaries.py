@@ -53,10 +53,10 @@ def program(name: str, kubernetes: str = DEFAULT_KUBERNETES) -> Path:
     try:
         _ensure_installed(f"{package}=={version}", prefix)
     except (OSError, subprocess.CalledProcessError) as error:
+        cause = error if isinstance(error, OSError) else f"exit status {error.returncode}"
         raise ProgramError(
-            f"Could not install {package} {version} from conda-forge into {prefix}. Check the "
-            f"network and that py-rattler is installed, or set {variable} to your own {name}."
-            + (f" ({error})" if isinstance(error, OSError) else "")
+            f"Could not install {package} {version} from conda-forge into {prefix} ({cause}). "
+            f"Check the network and that py-rattler is installed, or set {variable} to a binary."
         ) from error
     return prefix / "bin" / name
 

@@ -5,6 +5,7 @@ loop stay out of tests and benchmarks.
 """
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -24,3 +25,5 @@ if __name__ == "__main__":
         asyncio.run(install(*sys.argv[1:]))
     except Exception as error:
         sys.exit(f"  {type(error).__name__}: {error}")
+    # Skip the interpreter's shutdown: a crash among py-rattler's threads would look like a failure.
+    os._exit(0)
