@@ -1,0 +1,139 @@
+"""Telling others what changed, without ever waiting for them."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from .protocol import Object
+from .store import Delta, Store
+from .waiting import Signal
+
+# A subscriber that is further behind than this gets one net change for each object.
+BACKLOG = 1000
+
+
+@dataclass(frozen=True)
+class Change:
+    type: Literal["added", "updated", "deleted"]
+    key: str
+    #: The object as it now is, or for a deletion as it last was.
+    object: Object
+
+
+class Subscription:
+    """An async iterator of changes. Use it in a `with` block, or close it."""
+
+    def __init__(self, store: Store, on_close: Callable[[Subscription], None]) -> None:
+        self._store = store
+        self._on_close = on_close
+        self._queue: deque[Delta] = deque()
+        # An object that comes and goes cancels out, so this is bounded by the cache's size.
+        self._merged: OrderedDict[str, Delta] = OrderedDict()
+        self._arrived = Signal()
+        self._closed = False
+
+    def _push(self, delta: Delta) -> None:
+        if not self._merged and len(self._queue) < BACKLOG:
+            self._queue.append(delta)
+        else:
+            old = self._merged.get(delta.key, delta).old
+            if old or delta.new:
+                self._merged[delta.key] = Delta(delta.key, old, delta.new)
+            else:
+                del self._merged[delta.key]
+        self._arrived.notify()
+
+    def __aiter__(self) -> Subscription:
+        return self
+
+    async def __anext__(self) -> Change:
+        await asyncio.sleep(0)  # working through a backlog must not hold up the watch
+        await self._arrived.until(lambda: self._queue or self._merged or self._closed)
+        if self._closed:
+            raise StopAsyncIteration
+        key, old, new = self._queue.popleft() if self._queue else self._merged.popitem(False)[1]
+        if old and new and old.uid != new.uid:  # another object has taken the name
+            self._queue.appendleft(Delta(key, None, new))
+            new = None
+        if new:
+            return Change("updated" if old else "added", key, self._store.decode(new))
+        assert old
+        return Change("deleted", key, self._store.decode(old))
+
+    def close(self) -> None:
+        self._closed = True
+        self._queue.clear()
+        self._merged.clear()
+        self._on_close(self)
+        self._arrived.notify()
+
+    def __enter__(self) -> Subscription:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+class Listener:
+    """Remembers whether one object has changed, so that no change falls between two waits."""
+
+    def __init__(self) -> None:
+        self.heard = False
+        self._signal = Signal()
+
+    def tell(self) -> None:
+        self.heard = True
+        self._signal.notify()
+
+    async def wait(self, timeout: float = math.inf) -> bool:
+        """Wait for news that an earlier wait has not reported. Returns whether there is any."""
+        heard = await self._signal.until(lambda: self.heard, timeout)
+        self.heard = False
+        return heard
+
+
+class Changes:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._subscriptions: set[Subscription] = set()
+        self._listeners: dict[str, set[Listener]] = {}
+
+    @property
+    def has_subscribers(self) -> bool:
+        return bool(self._subscriptions)
+
+    def subscribe(self) -> Subscription:
+        subscription = Subscription(self._store, self._subscriptions.discard)
+        self._subscriptions.add(subscription)
+        return subscription
+
+    @contextmanager
+    def listen(self, key: str) -> Iterator[Listener]:
+        listener = Listener()
+        self._listeners.setdefault(key, set()).add(listener)
+        try:
+            yield listener
+        finally:
+            self._listeners[key].discard(listener)
+            if not self._listeners[key]:
+                del self._listeners[key]
+
+    def publish(self, deltas: Iterable[Delta]) -> None:
+        for delta in deltas:
+            for listener in self._listeners.get(delta.key, ()):
+                listener.tell()
+            for subscription in self._subscriptions:
+                subscription._push(delta)
+
+    def close(self) -> None:
+        for subscription in list(self._subscriptions):
+            subscription.close()
+        for listeners in self._listeners.values():
+            for listener in listeners:
+                listener.tell()

@@ -1,0 +1,127 @@
+"""What went wrong with a request, as a value that the machine can reason about."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+import msgspec
+
+# A wrong Retry-After must not freeze the cache for hours.
+LONGEST_RETRY_AFTER = 300.0
+
+
+class Cause(enum.Enum):
+    EXPIRED = enum.auto()  # the server no longer has that version, or that page
+    TOO_LARGE = enum.auto()  # the server has not reached that version
+    THROTTLED = enum.auto()
+    UNAUTHORIZED = enum.auto()
+    FORBIDDEN = enum.auto()
+    REJECTED = enum.auto()  # the request itself is wrong, such as an unknown field selector
+    INTERNAL = enum.auto()
+    UNAVAILABLE = enum.auto()
+    CONNECTION = enum.auto()
+    TIMEOUT = enum.auto()
+    MALFORMED = enum.auto()  # the answer is not what was asked for
+    NO_DESCRIPTORS = enum.auto()
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: Cause
+    message: str
+    code: int | None = None
+    retry_after: float = 0.0
+    #: The object that the API server itself says does not exist. A gateway's 404 names none.
+    missing_name: str | None = None
+    #: Whether the server had accepted the request before this happened.
+    in_body: bool = False
+
+    @property
+    def needs_operator(self) -> bool:
+        """Is it unlikely that waiting will help?"""
+        return self.cause in (Cause.UNAUTHORIZED, Cause.FORBIDDEN, Cause.REJECTED)
+
+    @property
+    def is_routine(self) -> bool:
+        """Does a healthy cluster answer like this?"""
+        return self.cause in (Cause.EXPIRED, Cause.TOO_LARGE)
+
+    @property
+    def status(self) -> str:
+        """A metric label."""
+        return str(self.code) if self.code else self.cause.name.lower()
+
+
+class RequestFailed(Exception):
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+def malformed(what: str) -> RequestFailed:
+    """`what` must not quote the answer, which may be a pod with tokens in its env."""
+    return RequestFailed(Failure(Cause.MALFORMED, f"unreadable answer: {what}", in_body=True))
+
+
+def printable(text: str, limit: int = 400) -> str:
+    """Make text from the cluster into one bounded line that cannot forge log entries."""
+    line = "".join(char if char.isprintable() else " " for char in text[:limit])
+    return line + "..." if len(text) > limit else line
+
+
+class _StatusCause(msgspec.Struct):
+    reason: str = ""
+
+
+class _StatusDetails(msgspec.Struct, rename="camel"):
+    name: str | None = None
+    causes: list[_StatusCause] | None = None
+    retry_after_seconds: float = 0.0
+
+
+class _Status(msgspec.Struct):
+    code: int = 0
+    reason: str = ""
+    message: str = ""
+    details: _StatusDetails | None = None
+
+
+_CAUSE_BY_CODE = {
+    401: Cause.UNAUTHORIZED,
+    403: Cause.FORBIDDEN,
+    408: Cause.UNAVAILABLE,
+    410: Cause.EXPIRED,
+    429: Cause.THROTTLED,
+    500: Cause.INTERNAL,
+    501: Cause.REJECTED,
+}
+
+
+def classify(code: int | None, body: bytes, retry_after: float = 0.0) -> Failure:
+    """Read an HTTP error, or with no `code` the object of an ERROR frame.
+
+    The body may be anything: Priority and Fairness sends plain text and gateways send HTML.
+    Only a Status is quoted, because an error page may echo the request's credentials.
+    """
+    try:
+        status = msgspec.json.decode(body, type=_Status)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        status = _Status()
+    details = status.details or _StatusDetails()
+    in_body = code is None
+    if code is None:
+        code = status.code if 400 <= status.code < 600 else 500
+
+    if any(cause.reason == "ResourceVersionTooLarge" for cause in details.causes or ()):
+        cause = Cause.TOO_LARGE
+    else:
+        cause = _CAUSE_BY_CODE.get(code, Cause.REJECTED if 400 <= code < 500 else Cause.UNAVAILABLE)
+    return Failure(
+        cause,
+        f"HTTP {code}: {printable(status.message)}" if status.message else f"HTTP {code}",
+        code=code,
+        retry_after=min(max(0.0, retry_after, details.retry_after_seconds), LONGEST_RETRY_AFTER),
+        missing_name=details.name if code == 404 and status.reason == "NotFound" else None,
+        in_body=in_body,
+    )

@@ -1,0 +1,90 @@
+"""Ways to wait, and to let others run, that asyncio lacks.
+
+None uses `asyncio.wait_for`, which before Python 3.12 can swallow a cancellation.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# The longest that we work before letting the rest of the Hub run.
+TIME_SLICE = 0.004
+# A Hub that starts has every server's poll waiting on the first list.
+WAKE_BATCH = 64
+
+
+class Pacer:
+    def __init__(self) -> None:
+        self._pause_at = time.monotonic() + TIME_SLICE
+
+    async def pace(self) -> None:
+        if time.monotonic() >= self._pause_at:
+            await asyncio.sleep(0)
+            self._pause_at = time.monotonic() + TIME_SLICE
+
+
+class Signal:
+    """Wakes whoever waits, a batch at a time. One waiter's cancellation touches no other."""
+
+    def __init__(self) -> None:
+        self._waiters: dict[asyncio.Future[None], None] = {}
+
+    def notify(self) -> None:
+        if self._waiters:
+            waiters, self._waiters = list(reversed(self._waiters)), {}
+            _wake(waiters)
+
+    async def wait(self, timeout: float = math.inf) -> None:
+        """Return at the next `notify`, or after `timeout`."""
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[None] = loop.create_future()
+        timer = loop.call_later(timeout, _wake, [future]) if timeout < math.inf else None
+        self._waiters[future] = None
+        try:
+            await future
+        finally:
+            self._waiters.pop(future, None)
+            if timer:
+                timer.cancel()
+
+    async def until(self, condition: Callable[[], object], timeout: float = math.inf) -> bool:
+        deadline = time.monotonic() + timeout
+        while not condition():
+            remaining = deadline - time.monotonic()
+            if remaining <= 0:
+                return False
+            await self.wait(remaining)
+        return True
+
+
+def _wake(waiters: list[asyncio.Future[None]]) -> None:
+    for _ in range(min(WAKE_BATCH, len(waiters))):
+        if not (future := waiters.pop()).done():
+            future.set_result(None)
+    if waiters:
+        waiters[0].get_loop().call_soon(_wake, waiters)
+
+
+class Tasks:
+    """Background tasks that end with their owner."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def start(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def cancel_all(self) -> None:
+        while pending := [task for task in self._tasks if not task.done()]:
+            for task in pending:
+                task.cancel()
+            await asyncio.wait(pending)
