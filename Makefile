@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+ARGS ?=
+
+.PHONY: demo test lint test-oldest chaos bench clean
+
+demo: $(VENV)/has-demo
+	$(BIN)/python -m sandbox.demo $(ARGS)
+
+test: lint $(VENV)/has-test
+	$(BIN)/python -m sandbox.binaries kube-apiserver kube-apiserver@1.29 etcd configurable-http-proxy
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	"$$($(BIN)/python -m sandbox.binaries actionlint | tail -n 1)" .github/workflows/*.yaml
+
+# The tests that touch other packages, with the lowest version that we allow of each.
+test-oldest: .venv-oldest/ready
+	.venv-oldest/bin/pytest -n 2 -m "not slow" $(ARGS)
+
+chaos: $(VENV)/has-test
+	$(BIN)/pytest tests/cluster/test_chaos.py -s --timeout=0 --chaos-seconds=600 $(ARGS)
+
+bench: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf $(VENV) .venv-oldest
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[$*]'
+	touch $@
+
+.venv-oldest/ready: pyproject.toml tests/oldest.txt
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --editable '.[test]' --constraint tests/oldest.txt
+	touch $@

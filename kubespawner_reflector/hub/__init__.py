@@ -1,0 +1,1 @@
+"""The only package that uses the private names of KubeSpawner."""

@@ -1,0 +1,115 @@
+"""Find and check the reflectors' config before any reflector exists.
+
+Reflectors are created inside `poll()`, and at Hub start an exception from there makes JupyterHub
+forget the server. So mistakes must surface earlier.
+"""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from difflib import get_close_matches
+from functools import cache
+from typing import Any
+
+from traitlets import TraitType
+from traitlets.config import Config
+from traitlets.config.loader import LazyConfigValue
+
+from ..errors import ConfigError
+from ..options import Option
+from ..reflector import ResumingReflector
+from .reflectors import ResumingEventReflector, ResumingPodReflector
+
+ReflectorClass = type[Any]  # mypy does not believe that a more exact class can be a cache key
+
+# Stock only warns of an unknown option here, and config that worked must keep working.
+_STOCK_SECTIONS = ("ResourceReflector", "PodReflector", "EventReflector")
+_OWN_SECTIONS = tuple(
+    cls.__name__ for cls in (ResumingReflector, ResumingPodReflector, ResumingEventReflector)
+)
+
+
+@cache
+def _options_of(cls: ReflectorClass) -> dict[str, TraitType[Any, Any]]:
+    return dict(cls.class_traits(config=True))
+
+
+@cache
+def _sections_of(cls: ReflectorClass) -> list[str]:
+    """From the most general to the most specific."""
+    return [name for name in cls.section_names() if not name.endswith("Configurable")]
+
+
+def config_scopes(config: Config, spawner_class: Any) -> list[Config]:
+    """Stock makes the spawner the reflector's parent, so c.KubeSpawner.PodReflector applies."""
+    sections = (config.get(name) for name in spawner_class.section_names())
+    return [config, *filter(None, sections)]
+
+
+def _given(cls: ReflectorClass, scopes: list[Config]) -> list[tuple[str, str, Any]]:
+    return [
+        (section, option, value)
+        for scope in scopes
+        for section in _sections_of(cls)
+        for option, value in scope.get(section, {}).items()
+        if not isinstance(value, Config)
+    ]
+
+
+def read_options(cls: ReflectorClass, scopes: list[Config]) -> dict[str, Any]:
+    """The options that apply to a reflector class, checked. Later scopes outrank earlier ones."""
+    traits = _options_of(cls)
+    options: dict[str, Any] = {}
+    for section, option, value in _given(cls, scopes):
+        if option not in traits:
+            continue
+        trait = traits[option]
+        if isinstance(value, LazyConfigValue):  # as from c.X.labels.update(...)
+            value = deepcopy(value).get_value(options.get(option, trait.default()))
+        if isinstance(trait, Option):
+            value = trait.read(value, f"c.{section}.{option}")
+        # Labels meant for every kind would match no event.
+        is_general = section in _sections_of(ResumingReflector)
+        if not (option == "labels" and is_general and issubclass(cls, ResumingEventReflector)):
+            options[option] = value
+    return options
+
+
+def option_of(cls: ReflectorClass, options: dict[str, Any], name: str) -> Any:
+    """What a reflector made with these options will have, even if its class fixes the value."""
+    default = getattr(cls, name)
+    return options.get(name, default.default()) if isinstance(default, TraitType) else default
+
+
+def check_names(classes: list[ReflectorClass], scopes: list[Config]) -> list[str]:
+    """Raise for a misspelt option in our sections. Returns warnings about the rest."""
+    warnings = []
+    for cls in classes:
+        for section, option, _ in _given(cls, scopes):
+            # A section that kinds share may hold an option that only one of them has.
+            sharers = [other for other in classes if section in _sections_of(other)]
+            known = tuple(name for other in sharers for name in _options_of(other))
+            if option in known:
+                continue
+            message = f"c.{section}.{option} is not an option. {_suggest(option, known)}"
+            if section not in _STOCK_SECTIONS:
+                raise ConfigError(message)
+            warnings.append(message)
+
+    in_use = {section for cls in classes for section in _sections_of(cls)}
+    for section, content in (item for scope in scopes for item in scope.items()):
+        if section not in in_use and content and (meant := _own_section_like(section)):
+            warnings.append(f"c.{section} is not a class that we know. Did you mean c.{meant}?")
+    return list(dict.fromkeys(warnings))
+
+
+@cache
+def _suggest(option: str, known: tuple[str, ...]) -> str:
+    if matches := get_close_matches(option.strip().lower(), known, n=1):
+        return f"Did you mean {matches[0]}?"
+    return f"The options are {', '.join(sorted(set(known)))}."
+
+
+@cache
+def _own_section_like(section: str) -> str | None:
+    return next(iter(get_close_matches(section, _OWN_SECTIONS, n=1, cutoff=0.88)), None)

@@ -1,0 +1,43 @@
+"""Is a server's pod alive? The cache may say yes, but only the API server may say no."""
+
+from __future__ import annotations
+
+import time
+
+from ..watch.checker import Absent, Answer
+from ..watch.protocol import Object
+from .reflectors import ResumingPodReflector
+
+# A deletion that we saw is no evidence for ever: the name can be used again.
+DELETION_TRUSTED_SECONDS = 300
+# What KubeSpawner reports for a pod that is gone.
+GONE = 1
+
+
+def exit_status(pod: Object) -> int | None:
+    """What KubeSpawner's `poll()` makes of a pod."""
+    status = pod.get("status", {})
+    if status.get("phase") == "Pending":
+        return None
+    if status.get("containerStatuses") is None:
+        return GONE
+    for container in status["containerStatuses"]:
+        if container["name"] == "notebook" and "terminated" in container["state"]:
+            return int(container["state"]["terminated"]["exitCode"])
+    return None
+
+
+def saw_deletion(reflector: ResumingPodReflector, key: str, uid: str | None) -> bool:
+    deletion = reflector._store.deletions.get(key)
+    return (
+        deletion is not None
+        and deletion.uid == uid
+        and time.monotonic() - deletion.seen_at < DELETION_TRUSTED_SECONDS
+    )
+
+
+async def confirm(reflector: ResumingPodReflector, key: str, uid: str | None) -> Answer:
+    """The truth about a pod that the cache lacks or shows as ended. `uid` is the one we knew."""
+    if reflector.is_fresh and saw_deletion(reflector, key, uid):
+        return Absent.GONE
+    return await reflector._checker.ask(key)

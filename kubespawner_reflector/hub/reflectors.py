@@ -1,0 +1,111 @@
+"""The pod and event reflectors: the same engine, with different policy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from kubespawner.spawner import EventReflector, PodReflector
+
+from ..diagnostics.once import first_time
+from ..options import Count, Seconds
+from ..reflector import ResumingReflector
+from ..watch.machine import Strategy
+from ..watch.protocol import Object
+from ..watch.session import KindState
+from ..watch.store import Store
+from ..watch.table import Limits
+from ..watch.upkeep import expire_entries
+
+# Each spares one GET when its spawner next polls.
+REMEMBERED_DELETIONS = 10_000
+
+
+# The stock class comes first, so that c.PodReflector outranks the more general c.ResumingReflector.
+class ResumingPodReflector(PodReflector, ResumingReflector):  # type: ignore[misc]
+    """`pods` maps `namespace/name` to each pod."""
+
+    _object_kind = "Pod"
+
+    def _make_store(self, shared: KindState) -> Store:
+        return Store(remembered_deletions=REMEMBERED_DELETIONS, type_fields=_core_type("Pod"))
+
+
+class ResumingEventReflector(EventReflector, ResumingReflector):  # type: ignore[misc]
+    """`events` lists all events, and `events_about` those of one object."""
+
+    max_events_per_pod = Count(
+        250, help="The most events kept about one pod. The oldest make way for newer ones."
+    )
+    max_events = Count(
+        200_000,
+        help="""
+        The most events kept in all, over all namespaces. An unusually large event counts once for
+        each 2 kB that it takes in memory. The oldest make way, except those of a spawn in progress.
+        """,
+    )
+    event_ttl_seconds = Seconds(
+        7200,
+        help="""
+        Forget an event that we have not seen change for this long, in case its deletion was missed.
+        Keep it above the API server's `--event-ttl`, an hour by default. 0 never forgets.
+        """,
+    )
+
+    _object_kind = "Event"
+    # Events have no watch cache, so every list reads etcd.
+    _fallback_strategy = Strategy.PAGED
+
+    def _make_store(self, shared: KindState) -> Store:
+        limits = Limits(self.max_events_per_pod, self.max_events, shared.quota, self._warn_of_cap)
+        return Store(limits, type_fields=_core_type("Event"), complete=_complete_event)
+
+    def _warn_of_cap(self, limit: str) -> None:
+        option = "max_events" if limit == "total" else "max_events_per_pod"
+        if first_time(option):
+            self.log.warning(
+                "The event cache has reached its cap of %d, so older events are dropped. Spawns "
+                "are not affected. Look for what is flooding the cluster with events, or raise "
+                "c.ResumingEventReflector.%s.",
+                getattr(self, option),
+                option,
+            )
+
+    async def _run(self) -> None:
+        if self.event_ttl_seconds:
+            self._driver.tasks.start(expire_entries(self._driver, self.event_ttl_seconds))
+        await super()._run()
+
+    @property
+    def events(self) -> list[Object]:
+        """Every cached event, oldest first. This decodes them all: prefer `events_about`."""
+        return in_order(self.resources.values())
+
+    def events_about(self, namespace: str, name: str) -> list[Object]:
+        """The events of one object, oldest first."""
+        return in_order(map(self._store.decode, self._store.about(f"{namespace}/{name}").values()))
+
+
+def _core_type(kind: str) -> dict[str, str]:
+    return {"kind": kind, "apiVersion": "v1"}
+
+
+def _complete_event(event: Object) -> Object:
+    """Supply the keys that KubeSpawner indexes. The API requires none of them."""
+    event.setdefault("eventTime", None)
+    event.setdefault("lastTimestamp", None)
+    if not (event["lastTimestamp"] or event["eventTime"]):
+        created = event["metadata"].get("creationTimestamp")
+        event["lastTimestamp"] = event.get("firstTimestamp") or created
+    event["type"] = event.get("type") or "Normal"
+    event["message"] = event.get("message") or event.get("reason") or ""
+    return event
+
+
+def in_order(events: Iterable[Object]) -> list[Object]:
+    def position(event: Object) -> tuple[str, int, str]:
+        # Most timestamps are whole seconds, so within a second go by the order of writing.
+        second = (event["lastTimestamp"] or event["eventTime"] or "")[:19]
+        version = event["metadata"]["resourceVersion"]
+        return second, len(version), version
+
+    return sorted(events, key=position)

@@ -1,0 +1,179 @@
+"""Where a spawner gets its reflectors."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Any
+
+from kubespawner import KubeSpawner
+from kubespawner.spawner import EventReflector, PodReflector
+from traitlets import Type
+from traitlets.config import Config
+
+from .. import __about__
+from ..diagnostics.once import first_time
+from ..reflector import ResumingReflector
+from ..watch.selector import unmet_labels
+from . import registry
+from .compatibility import require_compatible_kubespawner
+from .config import ReflectorClass, check_names, config_scopes, option_of, read_options
+from .reflectors import ResumingEventReflector, ResumingPodReflector
+from .registry import Hosted, Key, registries
+
+# How long a poll waits for a first list that neither ends nor fails.
+FIRST_LIST_PATIENCE = 30.0
+
+
+class SharedReflectors(KubeSpawner):  # type: ignore[misc]
+    reflectors = registry.reflectors
+
+    pod_reflector_class = Type(
+        ResumingPodReflector,
+        klass=ResumingPodReflector,
+        help="The reflector of pods: `ResumingPodReflector` or a subclass, or its dotted name.",
+    ).tag(config=True)
+    event_reflector_class = Type(
+        ResumingEventReflector,
+        klass=ResumingEventReflector,
+        help="The reflector of events: `ResumingEventReflector` or a subclass, or its dotted name.",
+    ).tag(config=True)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        require_compatible_kubespawner()
+        super().__init__(*args, **kwargs)
+        self._registry = registries.get()
+        classes, scopes = self._reflector_classes(), config_scopes(self.config, type(self))
+        options = {kind: read_options(cls, scopes) for kind, cls in classes.items()}
+        self._watch_scopes = {
+            kind: option_of(cls, options[kind], "watch_scope") for kind, cls in classes.items()
+        }
+        for warning in check_names(list(classes.values()), scopes):
+            if first_time(warning):
+                self.log.warning("%s", warning)
+        if first_time("active"):
+            self._announce(classes, options)
+
+    def _reflector_classes(self) -> dict[str, ReflectorClass]:
+        return {"pods": self.pod_reflector_class, "events": self.event_reflector_class}
+
+    def _announce(
+        self, classes: dict[str, ReflectorClass], options: dict[str, dict[str, Any]]
+    ) -> None:
+        def summary(kind: str) -> str:
+            if kind == "events" and not self.events_enabled:
+                return "events: off"
+            scope = "namespace" if self._get_reflector_key(kind)[1] else "cluster"
+            usual = ("list_strategy", "timeout_seconds", "audit_seconds")
+            shown = {name: option_of(classes[kind], options[kind], name) for name in usual}
+            # A site's own options may hold secrets.
+            ours = ResumingEventReflector.class_trait_names(config=True)
+            shown |= {name: value for name, value in options[kind].items() if name in ours}
+            return f"{kind}: {scope} scope, " + ", ".join(f"{k}={v}" for k, v in shown.items())
+
+        self.log.info(
+            "kubespawner-reflector %s is active. %s; %s.",
+            __about__.version,
+            summary("pods"),
+            summary("events"),
+        )
+        # Only a warning, since a hook or a profile may still add the labels.
+        own = self._build_pod_labels(self._expand_all(self.extra_labels))
+        if unmet := unmet_labels(option_of(classes["pods"], options["pods"], "labels"), own):
+            self.log.warning(
+                "The pod reflector's labels (%s) would not match this Hub's own pods, so spawns "
+                "will fail. Add them to c.KubeSpawner.extra_labels, or correct "
+                "c.ResumingPodReflector.labels.",
+                ", ".join(unmet),
+            )
+
+    def _get_reflector_key(self, kind: str) -> Key:
+        scope = self._watch_scopes.get(kind)
+        if scope == "cluster":
+            return kind, None
+        if scope == "namespace" or kind in self._registry.narrowed:
+            return kind, self.namespace
+        key: Key = super()._get_reflector_key(kind)
+        return key
+
+    async def _start_reflector(
+        self, kind: str, reflector_class: type, replace: bool = False, **kwargs: Any
+    ) -> Any:
+        """Never raises over the API's state. The cache may be unfilled when this returns."""
+        if kind not in self._watch_scopes:  # a site's own kind
+            return await super()._start_reflector(kind, reflector_class, replace, **kwargs)
+        key = self._get_reflector_key(kind)
+        is_new = replace and self._registry.get(key) is None
+        hosted = await self._use_reflector(key, reflector_class, kwargs)
+
+        may_narrow = key[1] is None and self._watch_scopes[kind] == "auto"
+        if may_narrow and _was_never_allowed(hosted.reflector):
+            hosted = await self._narrow_scope(hosted, reflector_class, kwargs)
+        if replace and not is_new and hosted.reflector._is_running:
+            await hosted.reflector.relist()
+        return hosted.reflector
+
+    async def _use_reflector(self, key: Key, asked_for: type, kwargs: dict[str, Any]) -> Hosted:
+        hosted = self._registry.use(
+            key,
+            lambda: self._create_reflector(key, asked_for, kwargs),
+            keep_last=not self.enable_user_namespaces,
+        )
+        await self._wait_for_reflector(hosted)
+        return hosted
+
+    async def _wait_for_reflector(self, hosted: Hosted, patience: float = math.inf) -> None:
+        """Wait for the outcome of the first list. Later callers do not wait again."""
+        driver = hosted.reflector._driver
+        if not driver.has_synced:
+            patience = min(patience, FIRST_LIST_PATIENCE, driver.source.request_timeout)
+            await hosted.until(
+                lambda: driver.has_synced or driver.failure_count,
+                hosted.created_at + patience - time.monotonic(),
+            )
+
+    def _create_reflector(
+        self, key: Key, asked_for: type, kwargs: dict[str, Any]
+    ) -> ResumingReflector:
+        kind, namespace = key
+        cls = _combine(asked_for, self._reflector_classes()[kind])
+        # No parent: a shared reflector must not keep its first user's spawner alive.
+        config = Config({cls.__name__: read_options(cls, config_scopes(self.config, type(self)))})
+        scope = {"namespace": namespace or self.namespace, "omit_namespace": namespace is None}
+        return cls(config=config, log=self.log, **kwargs | scope)
+
+    async def _narrow_scope(self, wide: Hosted, asked_for: type, kwargs: dict[str, Any]) -> Hosted:
+        """Fall back for good only if a namespace works, since a 403 for everything may pass."""
+        kind, refusal = wide.reflector.kind, wide.reflector._refusal
+        narrow = await self._use_reflector((kind, self.namespace), asked_for, kwargs)
+        if narrow.reflector._driver.has_synced and kind not in self._registry.narrowed:
+            if not _was_never_allowed(wide.reflector):
+                return wide
+            self._registry.narrowed.add(kind)
+            self._registry.retire((kind, None))
+            self.log.warning(
+                "Falling back to one watch of %s for each namespace. To choose that, set "
+                'c.%s.watch_scope = "namespace". Otherwise: %s.',
+                kind,
+                type(narrow.reflector).__name__,
+                refusal,
+            )
+        return narrow
+
+    @classmethod
+    async def _stop_all_reflectors(cls) -> None:
+        await registries.get().stop_all()
+        await super()._stop_all_reflectors()
+
+
+def _was_never_allowed(reflector: ResumingReflector) -> bool:
+    return not reflector._driver.has_watched and reflector._is_forbidden
+
+
+def _combine(asked_for: type, configured: ReflectorClass) -> ReflectorClass:
+    """A site may pass `_start_reflector` its own subclass of a stock reflector."""
+    if asked_for in (PodReflector, EventReflector) or issubclass(configured, asked_for):
+        return configured
+    if issubclass(asked_for, ResumingReflector):
+        return asked_for
+    return type(f"Resuming{asked_for.__name__}", (asked_for, configured), {})

@@ -1,0 +1,167 @@
+"""One spawn: create the pod, know it by its uid, and wait for it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from jupyterhub.utils import maybe_future
+
+from ..errors import ReflectorError
+from ..watch.failures import printable
+from ..watch.protocol import Object
+from ..watch.selector import unmet_labels
+from ..watch.session import sessions
+from .pod_waits import PodLost, wait_for_pod
+from .reflectors import ResumingPodReflector
+from .spawn_events import SpawnEvents
+
+# A right that was only just granted, as by a hook, takes a moment to apply.
+ATTEMPTS_AT_RIGHTS = 4
+# The event that explains a failure comes by another watch, and may be a moment late.
+EXPLANATION_PATIENCE = 0.2
+WARNINGS_SHOWN = 3
+
+
+class Spawn:
+    def __init__(self, spawner: Any) -> None:
+        self._spawner = spawner
+        self.is_active = True
+        self.events = SpawnEvents()
+        #: Whatever must be undone when the spawn ends.
+        self.held = ExitStack()
+
+    def finish(self) -> None:
+        self.is_active = False
+        self.held.close()
+
+    async def create_pod(self, pod: Any, create: Callable[[], Awaitable[bool]]) -> bool:
+        """Run KubeSpawner's `create`, and then wait until the pod is as KubeSpawner needs it.
+
+        KubeSpawner looks at the cache after random sleeps. This makes its first look succeed.
+        """
+        spawner, key = self._spawner, self._spawner._pod_key
+        reflector = await self._usable_pod_reflector()
+        if unmet := unmet_labels(reflector.labels, pod.metadata.labels or {}):
+            raise ReflectorError(
+                f"Pod {key} would lack the label {', '.join(unmet)}, so the pod reflector would "
+                "never see it. Add that to c.KubeSpawner.extra_labels, or correct "
+                "c.ResumingPodReflector.labels."
+            )
+        self.held.enter_context(sessions.get().kinds["events"].quota.pin(key))
+        self.events.before_pod(spawner.event_reflector, key)
+
+        with _recording_creation(spawner) as recorder:
+            if not await create():
+                return False
+        reflector._checker.forget(key)
+        uid, created = recorder.identity or await self._identify(reflector, key)
+        spawner._pod_uid = uid
+        self.events.follow_pod(key, uid, created)
+
+        async def wait(condition: Callable[[Object], bool]) -> None:
+            await self._wait(key, uid, condition)
+
+        if spawner.internal_ssl or spawner.services_enabled or spawner.after_pod_created_hook:
+            # The pod may need that work before it can start.
+            await wait(lambda pod: True)
+            self._after_hook(lambda: wait(spawner.is_pod_running))
+        else:
+            await wait(spawner.is_pod_running)
+        return True
+
+    async def _usable_pod_reflector(self) -> ResumingPodReflector:
+        """Don't create a pod that we could not follow."""
+        deadline = time.monotonic() + self._spawner.start_timeout
+        for _ in range(ATTEMPTS_AT_RIGHTS):
+            # Each call may fall back to the namespace's own reflector.
+            reflector: ResumingPodReflector = await self._spawner._start_watching_pods()
+            is_usable = await _proves_usable(reflector, deadline)
+            if is_usable and reflector == self._spawner.pod_reflector:
+                return reflector
+        failure = reflector._driver.machine.failure
+        why = failure.message if failure else "the list has not finished"
+        raise ReflectorError(
+            f"{reflector._refusal or f'Cannot list pods in {reflector._scope} ({why})'}."
+        )
+
+    async def _identify(self, reflector: ResumingPodReflector, key: str) -> tuple[str, str]:
+        """For a subclass that creates the pod without `self.api`."""
+        answer = await reflector._checker.ask(key, urgent=True)
+        if isinstance(answer, dict):
+            return answer["metadata"]["uid"], answer["metadata"]["creationTimestamp"]
+        raise ReflectorError(f"Cannot read pod {key} after creating it.")
+
+    def _after_hook(self, then: Callable[[], Awaitable[None]]) -> None:
+        """`after_pod_created_hook` is the last thing that KubeSpawner does before it waits."""
+        spawner, site_hook = self._spawner, self._spawner.after_pod_created_hook
+
+        async def hook(spawner: Any, pod: Object) -> None:
+            if site_hook:
+                await maybe_future(site_hook(spawner, pod))
+            await then()
+
+        spawner.after_pod_created_hook = hook
+        self.held.callback(setattr, spawner, "after_pod_created_hook", site_hook)
+
+    async def _wait(self, key: str, uid: str, condition: Callable[[Object], bool]) -> None:
+        timeout = self._spawner.start_timeout
+        reflector = await self._spawner._start_watching_pods()
+        try:
+            if await wait_for_pod(reflector, key, uid, condition, time.monotonic() + timeout):
+                return
+        except PodLost as lost:
+            raise ReflectorError(f"Pod {key} {lost} while starting.{await self._why()}") from None
+        raise asyncio.TimeoutError(f"pod {key} did not start in {timeout} seconds!")
+
+    async def _why(self) -> str:
+        if self._spawner.event_reflector:
+            await asyncio.sleep(EXPLANATION_PATIENCE)
+        events = self.events.read(self._spawner.event_reflector)
+        warnings = dict.fromkeys(printable(e["message"]) for e in events if e["type"] == "Warning")
+        return f" Its warnings: {'; '.join(list(warnings)[-WARNINGS_SHOWN:])}" if warnings else ""
+
+
+async def _proves_usable(reflector: ResumingPodReflector, deadline: float) -> bool:
+    """Wait until it has listed and tried a watch, or is refused anew. An outage is waited out."""
+    driver = reflector._driver
+    failures = driver.failure_count
+
+    def is_usable() -> bool:
+        has_tried_watching = driver.has_watched or driver.machine.failure is not None
+        return driver.has_synced and has_tried_watching and not reflector._refusal
+
+    await reflector._until(
+        lambda: is_usable() or (reflector._refusal and driver.failure_count > failures),
+        deadline - time.monotonic(),
+    )
+    return is_usable()
+
+
+class _CreationRecorder:
+    def __init__(self, api: Any) -> None:
+        self._api = api
+        #: The new pod's uid and creationTimestamp.
+        self.identity: tuple[str, str] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._api, name)
+
+    async def create_namespaced_pod(self, *args: Any, **kwargs: Any) -> Any:
+        pod = await self._api.create_namespaced_pod(*args, **kwargs)
+        self.identity = pod.metadata.uid, f"{pod.metadata.creation_timestamp:%Y-%m-%dT%H:%M:%SZ}"
+        return pod
+
+
+@contextmanager
+def _recording_creation(spawner: Any) -> Iterator[_CreationRecorder]:
+    """KubeSpawner discards the API server's reply, which alone tells our pod from the last one."""
+    api = spawner.api
+    recorder = spawner.api = _CreationRecorder(api)
+    try:
+        yield recorder
+    finally:
+        spawner.api = api

@@ -1,0 +1,170 @@
+"""Wraps KubeSpawner's poll, start, stop and progress, which change from release to release."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, aclosing
+from functools import partial
+from typing import Any
+
+from kubespawner import KubeSpawner
+
+from ..diagnostics.once import first_time
+from ..watch.checker import Absent
+from ..watch.protocol import Object
+from .deletion import delete_pod
+from .liveness import GONE, confirm, exit_status
+from .reflectors import ResumingPodReflector
+from .registry import Hosted
+from .sharing import SharedReflectors
+from .spawn import Spawn
+
+# Events are a nicety: a spawn waits no longer than this for their first list.
+EVENTS_PATIENCE = 1.0
+
+
+class ReflectorMixin(SharedReflectors):
+    """Gives a KubeSpawner subclass the resuming reflectors.
+
+    Write `class MySpawner(SiteSpawner, ReflectorMixin)`. The other order works too.
+    """
+
+    _spawn: Spawn | None = None
+    _stopping: ExitStack | None = None
+    _start_future: Any = None
+    _progress_readers = 0
+    #: The pod that we created or last saw alive.
+    _pod_uid: str | None = None
+    #: All that KubeSpawner's `poll()` depended on, when it last found the pod alive.
+    _polled: tuple[object, ...] | None = None
+
+    @property
+    def _pod_key(self) -> str:
+        return f"{self.namespace}/{self.pod_name}"
+
+    @property
+    def _active_spawn(self) -> Spawn | None:
+        return self._spawn if self._spawn and self._spawn.is_active else None
+
+    async def poll(self) -> int | None:
+        """As KubeSpawner's, but None whenever we cannot know.
+
+        JupyterHub forgets a stopped server without deleting its pod, and while it starts up it
+        takes an exception for "stopped".
+        """
+        try:
+            return None if self._active_spawn else await self._poll_pod()
+        except Exception as error:
+            report = self.log.error if first_time("poll", type(error)) else self.log.debug
+            report("Cannot poll %s, so assuming that it runs", self._pod_key, exc_info=error)
+            return None
+
+    async def _poll_pod(self) -> int | None:
+        spawn = self._spawn
+        reflector: ResumingPodReflector = await self._start_watching_pods()
+        key, store = self._pod_key, reflector._store
+
+        if entry := store.get(key):
+            server = self.server
+            polled = (entry.uid, entry.resource_version, server and (server.ip, server.port))
+            if polled == self._polled:
+                return None  # without decoding the pod
+            if exit_status(store.decode(entry)) is None:
+                self._pod_uid = entry.uid
+                status: int | None = await super().poll()
+                has_site_logic = super().poll.__func__ is not KubeSpawner.poll or self.get_pod_url
+                self._polled = polled if status is None and not has_site_logic else None
+                # A subclass may have awaited something, and the cache moved meanwhile.
+                if status is None or store.get(key) is entry:
+                    return status
+
+        answer = await confirm(reflector, key, self._pod_uid)
+        if answer is Absent.UNKNOWN or self._spawn not in (spawn, None):
+            return None
+        status = GONE if isinstance(answer, Absent) else exit_status(answer)
+        if status is None:
+            return None
+        entry = store.get(key)
+        if isinstance(answer, Absent) or (
+            entry and entry.resource_version == answer["metadata"]["resourceVersion"]
+        ):
+            status = await super().poll()
+        elif self.delete_stopped_pods:
+            await self.stop(now=True)  # as KubeSpawner would, had the cache shown it
+        return status
+
+    def start(self) -> Any:
+        self._spawn = None
+        return super().start()
+
+    async def _start(self) -> Any:
+        spawn = self._spawn = Spawn(self)
+        self._pod_uid = self._polled = None
+        try:
+            return await super()._start()
+        finally:
+            spawn.finish()
+
+    async def _wait_for_reflector(self, hosted: Hosted, patience: float = math.inf) -> None:
+        spawn = self._active_spawn
+        if held := spawn.held if spawn else self._stopping:  # a user is waiting
+            held.enter_context(hosted.reflector._driver.hurry())
+            if hosted.reflector.kind == "events":
+                patience = EVENTS_PATIENCE
+        await super()._wait_for_reflector(hosted, patience)
+
+    async def _make_create_pod_request(self, pod: Any, request_timeout: float) -> bool:
+        create = partial(super()._make_create_pod_request, pod, request_timeout)
+        spawn = self._active_spawn
+        return bool(await (spawn.create_pod(pod, create) if spawn else create()))
+
+    async def _make_delete_pod_request(
+        self, pod_name: str, delete_options: Any, grace_seconds: int, request_timeout: float
+    ) -> bool:
+        arguments = (pod_name, delete_options, grace_seconds, request_timeout)
+        delete = partial(super()._make_delete_pod_request, *arguments)
+        return await delete_pod(self, f"{self.namespace}/{pod_name}", delete)
+
+    async def stop(self, now: bool = False) -> None:
+        with ExitStack() as held:
+            self._stopping = held
+            try:
+                await super().stop(now)
+            finally:
+                self._stopping = None
+        self._forget_spawn()
+
+    def clear_state(self) -> None:
+        super().clear_state()
+        self._forget_spawn()
+
+    def _forget_spawn(self) -> None:
+        if not self._active_spawn:
+            self._spawn = None
+            # Or the next spawn's progress could mistake it for its own, and end at once.
+            if self._start_future and self._start_future.done():
+                self._start_future = None
+
+    async def progress(self) -> AsyncIterator[dict[str, Any]]:
+        self._progress_readers += 1
+        try:
+            async with aclosing(super().progress()) as steps:
+                async for step in steps:
+                    yield step
+        finally:
+            self._progress_readers -= 1
+
+    @property
+    def events(self) -> list[Object]:
+        """During a spawn, its own events so far. Otherwise all those of the pod's name."""
+        reflector = self.event_reflector
+        is_starting = self._start_future and not self._start_future.done()
+        # The Hub opens the progress stream before it calls `start()`, and reads it after.
+        if is_starting or self._active_spawn or self._spawn_pending or self._progress_readers:
+            return self._spawn.events.read(reflector) if self._spawn else []
+        return reflector.events_about(self.namespace, self.pod_name) if reflector else []
+
+
+class ReflectorSpawner(ReflectorMixin, KubeSpawner):  # type: ignore[misc]
+    """KubeSpawner with reflectors that list once and then resume."""

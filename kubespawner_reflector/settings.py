@@ -1,0 +1,123 @@
+"""The options that every reflector has. Their help is the source of docs/configuration.md."""
+
+from __future__ import annotations
+
+from kubespawner.reflector import ResourceReflector
+
+from .diagnostics.advice import WARNINGS
+from .options import AutoOrNumber, Choice, Choices, Count, Fields, Labels, Seconds, Switch
+
+
+class ReflectorSettings(ResourceReflector):  # type: ignore[misc]
+    timeout_seconds = Seconds(
+        55,
+        help="""
+        The lifetime of a watch, less up to 10% of jitter. The next one resumes where it ended,
+        without a list. A watch that is still open 2 to 5 seconds after its time counts as dead, so
+        this also sets how soon a dead connection is found. 0 means 30 minutes.
+        """,
+    )
+    request_timeout = Seconds(
+        60,
+        help="""
+        How long to wait for an answer to begin, and for a list that makes no progress. It never
+        cuts a healthy watch. 0 means 5 minutes.
+        """,
+    )
+    restart_seconds = Seconds(
+        0,
+        help="""
+        If above 0, a cap on `timeout_seconds`, for config written for the stock reflectors. It
+        causes no list.
+        """,
+    )
+    watch_scope = Choice(
+        ["auto", "cluster", "namespace"],
+        help="""
+        `cluster` is one watch for all namespaces, and `namespace` one for each namespace in use.
+        `auto` is `cluster` with `enable_user_namespaces`, falling back to `namespace` if that is
+        forbidden, and otherwise `namespace`.
+        """,
+    )
+    idle_seconds = Seconds(
+        600,
+        help="""
+        A namespace's reflector stops after going unused for this long, and starts again on demand.
+        Keep it above `Spawner.poll_interval`. 0 keeps them all running.
+        """,
+    )
+    list_strategy = Choice(
+        ["auto", "cache", "paged", "stream"],
+        help="""
+        `cache` asks the API server's cache for one reply, `paged` reads `page_size` objects at a
+        time, and `stream` uses a streaming list. `auto` streams where that works, and otherwise is
+        `cache` for pods and `paged` for events. `stream` falls back likewise, with a warning.
+        """,
+    )
+    page_size = Count(500, help="The number of objects in each page of a paged list.")
+    labels = Labels(
+        help="""
+        Labels that objects must have, added to the spawner's own selector. Events do not carry
+        their pod's labels, so the event reflector takes these only from its own sections.
+        """,
+    )
+    fields = Fields(
+        help="""
+        Fields that objects must have, added to the spawner's own selector. As in `labels`, a key
+        that ends in `!` means "is not".
+        """,
+    )
+    omit_namespace = Switch(
+        False,
+        help="""
+        Whether a reflector used without a Hub watches all namespaces. In a Hub, use `watch_scope`.
+        """,
+    )
+    audit_seconds = Seconds(
+        3600,
+        help="""
+        How often, give or take 20%, to list consistently, and count and log anything that the
+        watch had missed. 0 turns the audit off.
+        """,
+    )
+    check_seconds = Seconds(
+        2,
+        zero=False,
+        help="""
+        While a spawn or a stop waits and the watch shows nothing of its pod for this long, the pod
+        is read directly. If the cache is behind, the watch is reconnected, and if it is still
+        behind after this long again, the reflector lists.
+        """,
+    )
+    backoff_initial_seconds = Seconds(
+        0.5,
+        zero=False,
+        help="""
+        The delay after a first failure. It doubles with each further one, and is jittered down by
+        up to half. While a user waits, it stays within twice this value.
+        """,
+    )
+    backoff_max_seconds = Seconds(15, zero=False, help="The longest delay between two attempts.")
+    qps = AutoOrNumber(
+        least=0,
+        help="""
+        Requests a second, for all reflectors together. `auto` is 50 until the server shows that it
+        has Priority and Fairness, and then unlimited. 0 is unlimited. If kinds differ, the lower
+        limit applies to all.
+        """,
+    )
+    burst = AutoOrNumber(
+        least=1,
+        help="""
+        Requests that may go at once before `qps` applies. `auto` is twice `qps`. Setting it keeps
+        the budget on.
+        """,
+    )
+    large_cluster_threshold = Count(
+        5000,
+        least=0,
+        help="Warn if a reflector's scope holds more objects than this. 0 turns the count off.",
+    )
+    slow_list_seconds = Seconds(10, help="Warn if a list takes longer than this. 0 never warns.")
+    advice_enabled = Switch(True, help="Whether to give any of the large-cluster warnings.")
+    muted_advice = Choices(WARNINGS, help="Large-cluster warnings not to give.")
