@@ -13,7 +13,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 import aiohttp
-from kubernetes_asyncio import client
+from kubernetes_asyncio import client, config
 
 from .failures import Cause, Failure, RequestFailed, classify, printable
 from .waiting import Pacer
@@ -26,6 +26,24 @@ USER_AGENT = "kubespawner-reflector"
 def has_credentials() -> bool:
     """Has anyone told kubernetes_asyncio where the cluster is?"""
     return bool(client.Configuration.get_default_copy().host != client.Configuration().host)
+
+
+def pod_credentials() -> Any:
+    """A Configuration for the service account of the pod that we run in. None outside a pod."""
+    configuration = client.Configuration(host="")  # the default host would be localhost
+    try:
+        config.load_incluster_config(configuration)
+    except config.ConfigException:
+        return None
+    return configuration
+
+
+async def kubeconfig_credentials(paths: str, context: str | None) -> tuple[Any, dict[str, Any]]:
+    """A Configuration, and the context that it is for. Exceptions may quote secrets."""
+    configuration = client.Configuration(host="")
+    loader = await config.load_kube_config(paths, context, configuration, persist_config=False)
+    chosen = loader.current_context
+    return configuration, {**chosen["context"], "name": chosen["name"]}
 
 
 class _PathRecorder:
@@ -80,9 +98,12 @@ class Transport:
     """A connection pool of our own, without a limit.
 
     Each watch holds a connection, so in KubeSpawner's pool of 100 they would starve its requests.
+    Without a `configuration` it uses the global one, which KubeSpawner loads.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, configuration: Any = None, headers: Mapping[str, str] | None = None) -> None:
+        self._configuration = configuration
+        self._headers = {"Accept": "application/json", **(headers or {})}
         self._client: Any = None
         self.has_priority_and_fairness = False
 
@@ -93,7 +114,7 @@ class Transport:
 
     def _connect(self) -> Any:
         if self._client is None:
-            configuration = client.Configuration.get_default_copy()
+            configuration = self._configuration or client.Configuration.get_default_copy()
             configuration.connection_pool_maxsize = 0
             self._client = client.ApiClient(configuration)
             self._client.user_agent = USER_AGENT
@@ -122,7 +143,7 @@ class Transport:
                 path,
                 "GET" if body is None else "POST",
                 query_params=list(params.items()),
-                header_params={"Accept": "application/json"},
+                header_params=dict(self._headers),
                 body=body,
                 auth_settings=["BearerToken"],
                 _preload_content=False,

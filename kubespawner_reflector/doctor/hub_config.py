@@ -1,0 +1,102 @@
+"""What a Hub's config means for the cluster, found without creating a spawner."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from traitlets import TraitError, TraitType
+from traitlets.config import Config
+
+from ..errors import ConfigError
+from ..hub.config import ReflectorClass, check_names, config_scopes, option_of, read_options
+from ..hub.enable import _named_spawner, enable, reflector_classes
+from ..hub.spawner import ReflectorMixin
+from ..watch.selector import Selector
+
+NAMESPACE_PATTERN = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+
+_SPAWNER_OPTIONS = (
+    "namespace",
+    "enable_user_namespaces",
+    "events_enabled",
+    "component_label",
+    "storage_pvc_ensure",
+    "delete_pvc",
+    "services_enabled",
+    "k8s_api_host",
+    "k8s_api_ssl_ca_cert",
+    "k8s_api_verify_ssl",
+)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One reflector's settings."""
+
+    name: str
+    cls: ReflectorClass
+    options: dict[str, Any]
+    #: What KubeSpawner adds to the configured selector.
+    own_selector: Selector
+
+    def __getitem__(self, option: str) -> Any:
+        return option_of(self.cls, self.options, option)
+
+    @property
+    def selector(self) -> Selector:
+        own = self.own_selector
+        return Selector({**self["labels"], **own.labels}, {**self["fields"], **own.fields})
+
+
+@dataclass(frozen=True)
+class HubConfig:
+    has_plugin: bool
+    spawner: dict[str, Any]
+    internal_ssl: bool
+    #: The kinds that the Hub watches.
+    kinds: list[Kind]
+    warnings: list[str]
+
+
+def read(c: Config) -> HubConfig:
+    """Raises ConfigError as `enable(c)` does. An empty config gives the defaults."""
+    has_plugin = issubclass(_named_spawner(c), ReflectorMixin)
+    enable(c)
+    spawner_class = c.JupyterHub.spawner_class
+    spawner = {name: _spawner_option(c, spawner_class, name) for name in _SPAWNER_OPTIONS}
+    namespace = spawner["namespace"]
+    if namespace and not re.fullmatch(NAMESPACE_PATTERN, namespace):
+        raise ConfigError(f"c.KubeSpawner.namespace must be a namespace's name, not {namespace!r}")
+
+    classes, scopes = reflector_classes(c, spawner_class), config_scopes(c, spawner_class)
+    watched = {"pods": Selector({"component": spawner["component_label"]}, {})}
+    if spawner["events_enabled"]:
+        watched["events"] = Selector({}, {"involvedObject.kind": "Pod"})
+    return HubConfig(
+        has_plugin=has_plugin,
+        spawner=spawner,
+        internal_ssl=bool(c.JupyterHub.get("internal_ssl")),
+        kinds=[
+            Kind(name, classes[name], read_options(classes[name], scopes), selector)
+            for name, selector in watched.items()
+        ],
+        warnings=check_names(list(classes.values()), scopes),
+    )
+
+
+def _spawner_option(c: Config, spawner_class: Any, name: str) -> Any:
+    trait = getattr(spawner_class, name)
+    if not isinstance(trait, TraitType):  # a subclass fixes it, or computes it for each user
+        return None if isinstance(trait, property) else trait
+    for section in reversed(spawner_class.section_names()):
+        if name in c.get(section, {}):
+            value = c[section][name]
+            try:
+                if value is None and trait.allow_none:
+                    return None
+                return trait.validate(None, value)  # type: ignore[attr-defined]
+            except TraitError:
+                raise ConfigError(f"c.{section}.{name} must be {trait.info()}") from None
+    return trait.default()

@@ -1,0 +1,144 @@
+"""What the doctor says when it cannot get as far as the cluster."""
+
+import json
+import socket
+import sys
+
+import psutil
+import pytest
+import yaml
+
+from kubespawner_reflector.__main__ import main
+from kubespawner_reflector.watch.transport import Transport
+
+SECRET = "s3cret"
+
+
+@pytest.fixture
+def server():
+    """A URL that refuses connections, on a port that nobody else can take meanwhile."""
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{unused.getsockname()[1]}"
+
+
+@pytest.fixture
+def no_requests(monkeypatch):
+    monkeypatch.setattr(Transport, "request", lambda *a, **k: pytest.fail("a request was made"))
+
+
+@pytest.fixture
+def kubeconfig(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+    return tmp_path / "kubeconfig"
+
+
+@pytest.fixture
+def complaint(kubeconfig, capfd):
+    def run(*arguments):
+        assert main(["doctor", *arguments]) == 1
+        out, err = capfd.readouterr()
+        assert out == "" and err.count("\n") == 1 and SECRET not in err
+        return err
+
+    return run
+
+
+def content(server="https://unused.invalid", user=None, cluster=None, context=None):
+    context = {"cluster": "c", "user": "u", **(context or {})}
+    return yaml.safe_dump(
+        {
+            "current-context": "x",
+            "contexts": [{"name": "x", "context": context}],
+            "clusters": [{"name": "c", "cluster": cluster or {"server": server}}],
+            "users": [{"name": "u", "user": {"token": SECRET, **(user or {})}}],
+        }
+    )
+
+
+def plugin(*command):
+    version = "client.authentication.k8s.io/v1"
+    return {"exec": {"apiVersion": version, "command": command[0], "args": list(command[1:])}}
+
+
+BAD_KUBECONFIGS = {
+    "There is no kubeconfig": None,
+    "empty or malformed": "",
+    "not valid YAML (line 2)": f"users:\n- token: {SECRET}: x\n",
+    "no http(s) URL": content(cluster={"insecure-skip-tls-verify": True}),
+    "no cluster named other": content(context={"cluster": "other"}),
+    "namespace is not a valid name": content(context={"namespace": "../x"}),
+    "gone.crt, which does not exist": content(user={"client-certificate": "gone.crt"}),
+    "lacks the key user": content().replace("  user:\n", "  usr:\n"),
+    "no-such-plugin: No such file": content(user=plugin("./no-such-plugin")),
+    "credential plugin failed": content(user=plugin(sys.executable, "-c", f"exit('{SECRET}')")),
+}
+
+
+@pytest.mark.parametrize("words", BAD_KUBECONFIGS)
+def test_a_bad_kubeconfig(complaint, kubeconfig, no_requests, words):
+    if (text := BAD_KUBECONFIGS[words]) is not None:
+        kubeconfig.write_text(text)
+    assert words in complaint()
+
+
+def test_an_unknown_context(complaint, kubeconfig, no_requests):
+    kubeconfig.write_text(content())
+    assert "no context named prod" in complaint("--context=prod")
+
+
+def test_a_credential_plugin_that_hangs(complaint, kubeconfig, no_requests):
+    code, before = "import time; time.sleep(20)", set(psutil.Process().children())
+    kubeconfig.write_text(content(user=plugin(sys.executable, "-c", code)))
+    assert "no answer in time" in complaint("--timeout=0.3")
+    assert set(psutil.Process().children()) <= before
+
+
+def test_an_unreachable_cluster(complaint, kubeconfig, server):
+    kubeconfig.write_text(content(server))
+    assert f"Cannot reach {server}" in complaint()
+
+
+def test_a_password_in_the_url_is_not_printed(complaint, kubeconfig, server):
+    text = content(server.replace("//", f"//ada:{SECRET}@"), user={"token": ""})
+    kubeconfig.write_text(text)
+    assert f"Cannot reach {server}" in complaint()
+
+
+def test_a_token_that_cannot_be_sent(complaint, kubeconfig, server):
+    kubeconfig.write_text(content(server.replace("//", "//a:b@")))  # two kinds of credentials
+    assert "Check the credentials" in complaint()
+
+
+BAD_CONFIGS = {
+    "SyntaxError at line 2": f"\nc.X.token = '{SECRET}",
+    "ValueError at line 1": f"print('{SECRET}'); int('{SECRET}')",
+    "SystemExit at line 1": f"import sys; print('{SECRET}', file=sys.stderr); sys.exit(1)",
+    "No module named 'no_such_module'": "import no_such_module",
+    "variable 'NO_SUCH_VARIABLE' is not set": "import os; os.environ['NO_SUCH_VARIABLE']",
+    "Did you mean watch_scope?": "c.ResumingReflector.watch_scop = 'cluster'",
+    "qps must be": "from kubespawner_reflector import *; c.PodReflector.qps = 'x'; enable(c)",
+    "must be KubeSpawner or a subclass": "c.JupyterHub.spawner_class = 'simple'",
+    "events_enabled must be a boolean": "c.KubeSpawner.events_enabled = 'no'",
+    "namespace must be a namespace's name": "c.KubeSpawner.namespace = 'a/b'",
+}
+
+
+@pytest.mark.parametrize("words", BAD_CONFIGS)
+def test_a_broken_config_file(complaint, tmp_path, no_requests, words):
+    (path := tmp_path / "config.py").write_text(BAD_CONFIGS[words])
+    assert words in complaint("-f", str(path))
+
+
+def test_a_failure_is_json_too(kubeconfig, tmp_path, capfd):
+    assert main(["doctor", "--json", "-f", str(tmp_path / "gone.py")]) == 1
+    report = json.loads(capfd.readouterr().out)
+    assert not report["ok"] and "no config file" in report["error"]
+
+
+@pytest.mark.parametrize(
+    "arguments", ["-n=a/b", "-n=a -A", "--as=", "--timeout=0", "--watch-seconds=0.5"]
+)
+def test_bad_arguments(kubeconfig, arguments):
+    with pytest.raises(SystemExit, match="2"):
+        main(["doctor", *arguments.split()])
