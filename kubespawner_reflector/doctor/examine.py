@@ -131,6 +131,7 @@ def _choose_scope(
         or account_namespace(username)
         or "default",
         per_user=request.all_namespaces or bool(hub.spawner["enable_user_namespaces"]),
+        is_named=request.namespace is not None,
     )
 
 

@@ -11,7 +11,9 @@ from .probes import Findings
 from .scope import Scope
 
 # Unlike hub.config, this keeps a site's own spawner class. The chart runs these in key order.
-_ENABLE = {"zz-reflector": "import kubespawner_reflector; kubespawner_reflector.enable(c)"}
+_ENABLE = {
+    "zz-kubespawner-reflector": "import kubespawner_reflector; kubespawner_reflector.enable(c)"
+}
 _WASTEFUL_BELOW = {
     "timeout_seconds": SHORT_WATCH_SECONDS,
     "restart_seconds": SHORT_WATCH_SECONDS,

@@ -13,6 +13,7 @@ from .scope import Scope, place
 from .server import Server
 
 WATCH_VERBS = ("list", "watch")
+_CHECK_ONE = "If each user's namespace grants them, check one with --namespace."
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,23 @@ class Need:
     only_for: str | None = None
 
 
+def _grants_by_namespace(hub: HubConfig) -> bool:
+    """A site that chose to watch by namespace may well grant its rights that way too."""
+    return any(kind["watch_scope"] == "namespace" for kind in hub.kinds)
+
+
 def needs_of(hub: HubConfig, scope: Scope) -> Iterator[Need]:
+    everywhere = scope.per_user and not (scope.is_named and _grants_by_namespace(hub))
+
     def where_users_run(resource: str, *verbs: str, only_for: str | None = None) -> Iterator[Need]:
         for verb in verbs:
-            right = Right(verb, resource, None if scope.per_user else scope.namespace)
-            yield Need(right, divisible=scope.per_user, only_for=only_for)
+            right = Right(verb, resource, None if everywhere else scope.namespace)
+            yield Need(right, divisible=everywhere, only_for=only_for)
 
     for kind in hub.kinds:
-        if kind["watch_scope"] == "cluster":
-            yield from (Need(Right(verb, kind.name, None)) for verb in WATCH_VERBS)
+        if scope.is_shared(kind):
+            may_fall_back = kind["watch_scope"] == "auto"
+            yield from (Need(Right(verb, kind.name, None), may_fall_back) for verb in WATCH_VERBS)
         else:
             yield from where_users_run(kind.name, *WATCH_VERBS)
     yield from where_users_run("pods", "get", "create", "delete")
@@ -61,8 +70,9 @@ def needs_of(hub: HubConfig, scope: Scope) -> Iterator[Need]:
 
 
 class Rights:
-    def __init__(self, needs: list[Need], scope: Scope, granted: set[Right]) -> None:
-        self._needs = needs
+    def __init__(self, hub: HubConfig, scope: Scope, granted: set[Right]) -> None:
+        self._needs = list(needs_of(hub, scope))
+        self._cannot_tell = _grants_by_namespace(hub) and not scope.is_named
         self._scope = scope
         self._granted = granted
 
@@ -72,7 +82,7 @@ class Rights:
         granted = await _granted(server, [need.right for need in needs])
         lacking = [need.right for need in needs if need.divisible and need.right not in granted]
         granted |= await _granted(server, [_within(scope, right) for right in lacking])
-        return cls(needs, scope, granted)
+        return cls(hub, scope, granted)
 
     @property
     def missing(self) -> list[Right]:
@@ -107,15 +117,14 @@ class Rights:
         where, sample = f"in {place(need.right.namespace)}", place(self._scope.namespace)
         if need.right.resource == "namespaces":
             where = "in the cluster"
+        if need.divisible and self._cannot_tell:
+            return "warning", f"{where}. {_CHECK_ONE}"
         if need.divisible and _within(self._scope, need.right) in self._granted:
-            return "warning", f"{where}. That will do if each user's has them, as {sample} does."
+            return "warning", f"{where}. It is enough if each user's has them, as {sample} does."
         if need.only_for:
             return "warning", f"{where}. Needed only for {need.only_for}."
         if need.divisible:
-            return "problem", (
-                f"{where}, and in {sample}. If each user's namespace grants them, check one "
-                "with --namespace."
-            )
+            return "problem", f"{where}, and in {sample}. {_CHECK_ONE}"
         return "problem", f"{where}."
 
 

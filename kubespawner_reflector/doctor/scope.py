@@ -13,6 +13,8 @@ class Scope:
     #: Where user pods run. With `per_user`, the one namespace that stands for all of theirs.
     namespace: str
     per_user: bool
+    #: Whether the operator named it. Otherwise, with `per_user`, it is only the Hub's own.
+    is_named: bool
 
     def is_shared(self, kind: Kind) -> bool:
         """Does the Hub first try one watch for all namespaces?"""

@@ -180,6 +180,25 @@ def test_a_cluster_wide_right_with_no_fallback_is_a_problem(doctor, account, no_
     assert doctor("--as", account(HUB_RULES), config=[line]).named("problem") == ["rights"]
 
 
+def test_rights_granted_in_each_users_namespace(
+    doctor, cluster, namespace, new_namespace, no_watch
+):
+    ada, bob = new_namespace("ada"), new_namespace("bob")
+    cluster.grant(namespace, "hub", HUB_RULES, ada)
+    rule = {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["create"]}
+    cluster.grant(namespace, "hub", [rule])
+    config = [
+        "c.KubeSpawner.enable_user_namespaces = True",
+        "c.ResumingReflector.watch_scope = 'namespace'",
+    ]
+    as_hub = f"--as=system:serviceaccount:{namespace}:hub"
+
+    assert doctor(as_hub, config=config).check("rights")["status"] == "warning"
+    assert doctor(as_hub, "-n", ada, config=config).check("rights")["status"] == "ok"
+    result = doctor(as_hub, "-n", bob, config=config)
+    assert not result["ok"] and {m["metadata"]["namespace"] for m in result["rbac"]} == {bob}
+
+
 def test_no_rights_anywhere_is_a_problem(doctor):
     assert doctor("-A", "--as", "nobody").named("problem") == ["rights"]
 

@@ -58,7 +58,8 @@ def content(server="https://unused.invalid", user=None, cluster=None, context=No
 
 def plugin(*command):
     version = "client.authentication.k8s.io/v1"
-    return {"exec": {"apiVersion": version, "command": command[0], "args": list(command[1:])}}
+    run = {"apiVersion": version, "command": command[0], "args": list(command[1:])}
+    return {"token": "", "exec": run}
 
 
 BAD_KUBECONFIGS = {
@@ -70,7 +71,6 @@ BAD_KUBECONFIGS = {
     "namespace is not a valid name": content(context={"namespace": "../x"}),
     "gone.crt, which does not exist": content(user={"client-certificate": "gone.crt"}),
     "lacks the key user": content().replace("  user:\n", "  usr:\n"),
-    "no-such-plugin: No such file": content(user=plugin("./no-such-plugin")),
     "credential plugin failed": content(user=plugin(sys.executable, "-c", f"exit('{SECRET}')")),
 }
 
@@ -85,6 +85,13 @@ def test_a_bad_kubeconfig(complaint, kubeconfig, no_requests, words):
 def test_an_unknown_context(complaint, kubeconfig, no_requests):
     kubeconfig.write_text(content())
     assert "no context named prod" in complaint("--context=prod")
+
+
+def test_a_credential_plugin_that_is_missing(complaint, kubeconfig, no_requests):
+    kubeconfig.write_text(content(user=plugin("./no-such-plugin")))
+    line = complaint()
+    # Older releases of kubernetes_asyncio keep the cause to themselves.
+    assert "no-such-plugin: No such file" in line or "credential plugin failed" in line
 
 
 def test_a_credential_plugin_that_hangs(complaint, kubeconfig, no_requests):
