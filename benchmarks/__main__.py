@@ -1,0 +1,71 @@
+"""Measure stock KubeSpawner and the plugin on a real API server."""
+
+import argparse
+import shutil
+import sys
+import time
+
+from sandbox.binaries import ProgramError
+
+from .report import PAGE, RESULTS, Report, progress
+from .scenarios import compare, idle, latency, namespaces, scale, strategies
+
+SCENARIOS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (compare, idle, scale, strategies, latency, namespaces)
+}
+FEWEST_PODS = 100
+
+
+def parse_arguments(argv: list[str] | None = None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog="\n".join(f"{name:12}{module.__doc__}" for name, module in SCENARIOS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "scenarios", nargs="*", metavar="SCENARIO", help="those below, or all (default: compare)"
+    )
+    parser.add_argument("--pods", type=int, default=10_000, help="default: %(default)s")
+    parser.add_argument(
+        "--update-docs", action="store_true", help="also put the results in docs/benchmarks.md"
+    )
+    arguments = parser.parse_args(argv)
+    if unknown := set(arguments.scenarios) - {*SCENARIOS, "all"}:
+        parser.error(f"unknown scenario {min(unknown)!r}: try {', '.join(SCENARIOS)} or all")
+    if arguments.pods < FEWEST_PODS:
+        parser.error(f"--pods must be at least {FEWEST_PODS}")
+    if "all" in arguments.scenarios:
+        arguments.scenarios = list(SCENARIOS)
+    arguments.scenarios = arguments.scenarios or ["compare"]
+    return arguments
+
+
+def update_docs(report: Report) -> None:
+    PAGE.write_text(report.placed_in(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    if (picture := RESULTS / f"{report.name}.png").exists():
+        shutil.copyfile(picture, PAGE.with_suffix(".png"))
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    if sys.platform != "linux":
+        sys.exit("The benchmarks read /proc, so they need Linux.")
+    for name in arguments.scenarios:
+        progress(f"== {name}")
+        began = time.monotonic()
+        report = SCENARIOS[name].run(arguments.pods)
+        print(f"\n{report.markdown}", flush=True)
+        progress(f"{name} took {time.monotonic() - began:.0f} s and wrote {report.save()}")
+        if arguments.update_docs:
+            update_docs(report)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except ProgramError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)

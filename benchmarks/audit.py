@@ -1,0 +1,68 @@
+"""The Hub's requests, as the API server's own audit log has them."""
+
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import accumulate
+from pathlib import Path
+
+from sandbox.request_log import Request
+
+
+@dataclass
+class Audited:
+    #: As in the fault proxy's log, with "page" for the rest of a list and "count" for `limit=1`.
+    verb: str
+    resource: str | None
+    began: float
+    ended: float = math.inf
+    status: int | None = None
+
+    @property
+    def is_list(self) -> bool:
+        return self.verb in ("list", "stream")
+
+
+class AuditLog:
+    def __init__(self, folder: Path, user: str) -> None:
+        self._file = folder / "audit.log"
+        rules = [{"level": "Metadata", "users": [user]}]
+        policy = folder / "audit-policy.json"
+        policy.write_text(
+            json.dumps({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules})
+        )
+        self.flags = [f"--audit-policy-file={policy}", f"--audit-log-path={self._file}"]
+
+    def between(self, start: float, end: float = math.inf) -> list[Audited]:
+        """The requests that arrived between two wall-clock times, oldest first."""
+        requests: dict[str, Audited] = {}
+        # The last line is empty, or still being written.
+        for entry in map(json.loads, self._file.read_text().split("\n")[:-1]):
+            request = requests.setdefault(entry["auditID"], _parse(entry))
+            request.status = entry.get("responseStatus", {}).get("code")
+            if entry["stage"] == "ResponseComplete":
+                request.ended = _time(entry["stageTimestamp"])
+        return sorted(
+            (r for r in requests.values() if start <= r.began < end), key=lambda r: r.began
+        )
+
+
+def most_at_once(spans: Iterable[tuple[float, float]]) -> int:
+    steps = sorted(step for start, end in spans for step in ((start, 1), (end, -1)))
+    return max(accumulate(change for _, change in steps), default=0)
+
+
+def _parse(entry: dict[str, str]) -> Audited:
+    request = Request.parse("GET", entry["requestURI"], {})
+    verb = request.verb if entry["verb"] in ("get", "list", "watch") else entry["verb"]
+    if request.params.get("continue"):
+        verb = "page"
+    elif request.params.get("limit") == "1":
+        verb = "count"
+    return Audited(verb, request.resource, _time(entry["requestReceivedTimestamp"]))
+
+
+def _time(text: str) -> float:
+    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()

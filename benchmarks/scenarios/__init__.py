@@ -1,0 +1,1 @@
+"""Each module has `run(pods)`, which measures and returns a Report."""
