@@ -137,6 +137,7 @@ def _choose_scope(
 
 def _report_identity(report: Report, username: str | None, is_meant: bool) -> None:
     message = f"The rights checked are those of {username or 'these credentials'}."
+    is_meant = is_meant or bool(account_namespace(username))
     if not is_meant:
         message += " For the Hub's, add --as system:serviceaccount:NAMESPACE:hub."
     report.add("identity", "ok" if is_meant else "note", message, username=username)

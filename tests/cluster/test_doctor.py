@@ -1,5 +1,6 @@
 """The doctor, against a real API server through the fault proxy."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -309,7 +310,7 @@ def test_a_selector_that_the_server_rejects(doctor, namespace):
 
 def test_a_stream_with_no_end_marker_is_no_problem(doctor, proxy, namespace, no_watch):
     proxy.inject(Stall(), verb="stream")
-    result = doctor("-n", namespace, "--timeout=1.5")
+    result = doctor("-n", namespace, "--timeout=1")
     assert result["ok"] and result.check("events streaming")["supported"] is False
 
 
@@ -346,11 +347,14 @@ def test_an_unusable_cluster_gets_one_line(doctor, proxy, fault, verb, words):
     assert time.monotonic() - began < 4
 
 
-def test_a_failed_review_ends_the_others(doctor, proxy):
+def test_a_failed_review_ends_the_others(doctor, proxy, caplog):
+    gc.collect()
+    caplog.clear()
     proxy.inject(Respond(503), resource="selfsubjectaccessreviews", times=1)
     proxy.inject(Hang(), resource="selfsubjectaccessreviews")
-    assert "HTTP 503" in doctor()["error"]
-    wait_for(lambda: not any(r.open for r in proxy.seen()), "the requests to end", timeout=5)
+    assert "HTTP 503" in doctor(config=["c.JupyterHub.internal_ssl = True"])["error"]
+    gc.collect()
+    assert not caplog.records  # such as asyncio's "Unclosed client session"
 
 
 def test_a_rejected_token(doctor, proxy, kubeconfig):
