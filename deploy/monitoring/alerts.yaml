@@ -1,0 +1,94 @@
+# Prometheus alert rules. Counts are divided by the reflectors running, so that one incident in a
+# thousand namespaces weighs the same as in one.
+groups:
+  - name: kubespawner-reflector
+    rules:
+      - alert: ReflectorPodsStale
+        expr: jupyterhub_reflector_stale_seconds{kind="pods"} > 60
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The Hub's pod cache has been stale for {{ $value | humanizeDuration }}
+          description: Running servers are kept, but spawns may fail. The Hub's log gives the cause.
+
+      - alert: ReflectorEventsStale
+        expr: jupyterhub_reflector_stale_seconds{kind="events"} > 60
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The Hub's event cache has been stale for {{ $value | humanizeDuration }}
+          description: Spawn progress pages lack events. The Hub's log gives the cause.
+
+      # `for` outlasts the window, so the 403s of one fall back to namespace scope do not fire it.
+      - alert: ReflectorDenied
+        expr: sum without (status) (increase(jupyterhub_reflector_errors_total{status=~"401|403"}[5m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The API server keeps refusing the Hub's requests for {{ $labels.kind }}
+          description: Run `kubespawner-reflector doctor` in the Hub's pod to see what is missing.
+
+      - alert: ReflectorCannotConfirm
+        expr: increase(jupyterhub_reflector_confirmations_total{outcome="unknown"}[5m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Direct reads of {{ $labels.kind }} keep failing
+          description: Until they work, the Hub takes a server that may have stopped to be running.
+
+      # Idle events expire as a matter of routine, so those lists are left out.
+      - alert: ReflectorRelisting
+        expr: |
+          sum without (reason) (
+            increase(jupyterhub_reflector_lists_total{reason=~"version_too_large|cursor_failing|behind"}[30m])
+            or increase(jupyterhub_reflector_lists_total{kind="pods", reason="expired"}[30m])
+          ) / clamp_min(jupyterhub_reflector_running, 1) > 5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The Hub keeps listing {{ $labels.kind }} instead of resuming
+          description: Look for a restarting API server, or a gateway that breaks watches.
+
+      - alert: ReflectorDeadWatches
+        expr: |
+          sum without (reason) (
+            increase(jupyterhub_reflector_watch_restarts_total{reason=~"silent|behind"}[30m])
+          ) / clamp_min(jupyterhub_reflector_running, 1) > 5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Watches of {{ $labels.kind }} keep going silent
+          description: Set timeout_seconds below the idle timeout of whatever is on the way.
+
+      - alert: ReflectorSlowLists
+        expr: |
+          sum without (reason) (increase(jupyterhub_reflector_list_duration_seconds_sum[3h]))
+          / sum without (reason) (increase(jupyterhub_reflector_list_duration_seconds_count[3h])) > 10
+        labels:
+          severity: warning
+        annotations:
+          summary: A list of {{ $labels.kind }} takes {{ $value | humanizeDuration }} on average
+          description: Narrow watch_scope or labels, or try another list_strategy.
+
+      - alert: ReflectorThrottled
+        expr: rate(jupyterhub_reflector_throttled_seconds_total{by="server"}[5m]) > 0.1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The API server keeps telling the Hub to wait before it reads {{ $labels.kind }}
+          description: Lower qps, or give the Hub's service account a FlowSchema with more room.
+
+      - alert: ReflectorDrift
+        expr: increase(jupyterhub_reflector_audit_drift_total[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: An audit found {{ $labels.kind }} that the watch had missed
+          description: The cache is correct again, and the Hub's log names some of the objects.
