@@ -6,6 +6,7 @@ forget the server. So mistakes must surface earlier.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from copy import deepcopy
 from difflib import get_close_matches
 from functools import cache
@@ -20,7 +21,7 @@ from ..options import Option
 from ..reflector import ResumingReflector
 from .reflectors import ResumingEventReflector, ResumingPodReflector
 
-ReflectorClass = type[Any]  # mypy does not believe that a more exact class can be a cache key
+ReflectorClass = type[ResumingReflector]
 
 # Stock only warns of an unknown option here, and config that worked must keep working.
 _STOCK_SECTIONS = ("ResourceReflector", "PodReflector", "EventReflector")
@@ -29,12 +30,6 @@ _OWN_SECTIONS = tuple(
 )
 
 
-@cache
-def _options_of(cls: ReflectorClass) -> dict[str, TraitType[Any, Any]]:
-    return dict(cls.class_traits(config=True))
-
-
-@cache
 def _sections_of(cls: ReflectorClass) -> list[str]:
     """From the most general to the most specific."""
     return [name for name in cls.section_names() if not name.endswith("Configurable")]
@@ -47,10 +42,11 @@ def config_scopes(config: Config, spawner_class: Any) -> list[Config]:
 
 
 def _given(cls: ReflectorClass, scopes: list[Config]) -> list[tuple[str, str, Any]]:
+    sections = _sections_of(cls)
     return [
         (section, option, value)
         for scope in scopes
-        for section in _sections_of(cls)
+        for section in sections
         for option, value in scope.get(section, {}).items()
         if not isinstance(value, Config)
     ]
@@ -58,7 +54,7 @@ def _given(cls: ReflectorClass, scopes: list[Config]) -> list[tuple[str, str, An
 
 def read_options(cls: ReflectorClass, scopes: list[Config]) -> dict[str, Any]:
     """The options that apply to a reflector class, checked. Later scopes outrank earlier ones."""
-    traits = _options_of(cls)
+    traits = cls.class_traits(config=True)
     options: dict[str, Any] = {}
     for section, option, value in _given(cls, scopes):
         if option not in traits:
@@ -83,31 +79,35 @@ def option_of(cls: ReflectorClass, options: dict[str, Any], name: str) -> Any:
 
 def check_names(classes: list[ReflectorClass], scopes: list[Config]) -> list[str]:
     """Raise for a misspelt option in our sections. Returns warnings about the rest."""
+    # A section that kinds share may hold an option that only one of them has.
+    options_in: defaultdict[str, set[str]] = defaultdict(set)
+    for cls in classes:
+        names = cls.class_trait_names(config=True)
+        for section in _sections_of(cls):
+            options_in[section].update(names)
+
     warnings = []
     for cls in classes:
         for section, option, _ in _given(cls, scopes):
-            # A section that kinds share may hold an option that only one of them has.
-            sharers = [other for other in classes if section in _sections_of(other)]
-            known = tuple(name for other in sharers for name in _options_of(other))
+            known = options_in[section]
             if option in known:
                 continue
-            message = f"c.{section}.{option} is not an option. {_suggest(option, known)}"
+            message = f"c.{section}.{option} is not an option. {_suggest(option, frozenset(known))}"
             if section not in _STOCK_SECTIONS:
                 raise ConfigError(message)
             warnings.append(message)
 
-    in_use = {section for cls in classes for section in _sections_of(cls)}
     for section, content in (item for scope in scopes for item in scope.items()):
-        if section not in in_use and content and (meant := _own_section_like(section)):
+        if section not in options_in and content and (meant := _own_section_like(section)):
             warnings.append(f"c.{section} is not a class that we know. Did you mean c.{meant}?")
     return list(dict.fromkeys(warnings))
 
 
 @cache
-def _suggest(option: str, known: tuple[str, ...]) -> str:
+def _suggest(option: str, known: frozenset[str]) -> str:
     if matches := get_close_matches(option.strip().lower(), known, n=1):
         return f"Did you mean {matches[0]}?"
-    return f"The options are {', '.join(sorted(set(known)))}."
+    return f"The options are {', '.join(sorted(known))}."
 
 
 @cache

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import math
 import time
@@ -42,9 +41,8 @@ class Registry:
         hosted = self.get(key)
         if hosted is None:
             self.retire(key)
-            hosted = self._hosted[key] = Hosted(create())
+            hosted = self._hosted[key] = Hosted(create(), self._tasks, keep_last)
             reflectors[key] = hosted.reflector
-            hosted.task = self._tasks.start(self._host(key, hosted, keep_last))
             hosted.task.add_done_callback(lambda _: self._drop(key, hosted))
         hosted.used_at = time.monotonic()
         return hosted
@@ -63,54 +61,46 @@ class Registry:
             del self._hosted[key]
         if reflectors.get(key) is hosted.reflector:
             del reflectors[key]
-        hosted.reflector._driver.progress.notify()
-
-    async def _host(self, key: Key, hosted: Hosted, keep_last: bool) -> None:
-        reflector = hosted.reflector
-        starting = self._tasks.start(_start(reflector))
-        idle_seconds = (key[1] and reflector.idle_seconds) or math.inf
-        try:
-            while hosted.is_alive:
-                is_last = keep_last and reflector._driver.source.shared.peers.count <= 1
-                if reflector._driver.is_in_use or is_last:
-                    hosted.used_at = time.monotonic()
-                remaining = hosted.used_at + idle_seconds - time.monotonic()
-                if remaining <= 0:
-                    break
-                await asyncio.wait(
-                    [reflector.watch_task or starting],
-                    timeout=remaining if remaining < math.inf else None,
-                )
-                if starting.done() and not reflector._is_running:
-                    break
-        finally:
-            self._drop(key, hosted)
-            starting.cancel()
-            await reflector.stop()
-
-
-async def _start(reflector: ResumingReflector) -> None:
-    # After a refusal it keeps trying, and tells whoever needs it.
-    with contextlib.suppress(ReflectorError):
-        await reflector.start()
 
 
 class Hosted:
-    task: asyncio.Task[None]
+    """Runs a reflector until it goes unused."""
 
-    def __init__(self, reflector: ResumingReflector) -> None:
+    def __init__(self, reflector: ResumingReflector, tasks: Tasks, keep_last: bool) -> None:
         self.reflector = reflector
         self.created_at = self.used_at = time.monotonic()
+        self._is_leaving = False
+        self._starting = tasks.start(self._start())
+        self._starting.add_done_callback(lambda _: reflector._driver.progress.notify())
+        self.task = tasks.start(self._stay_while_used(keep_last))
 
     @property
     def is_alive(self) -> bool:
-        watch_task = self.reflector.watch_task
-        return not (self.task.done() or (watch_task and watch_task.done()))
+        return not self._is_leaving and (self.reflector._is_running or not self._starting.done())
 
     async def until(self, condition: Callable[[], object], timeout: float) -> None:
-        await self.reflector._driver.progress.until(
-            lambda: condition() or not self.is_alive, timeout
-        )
+        progress = self.reflector._driver.progress
+        await progress.until(lambda: condition() or not self.is_alive, timeout)
+
+    async def _start(self) -> None:
+        # After a refusal it keeps trying, and tells whoever needs it.
+        with contextlib.suppress(ReflectorError):
+            await self.reflector.start()
+
+    async def _stay_while_used(self, keep_last: bool) -> None:
+        reflector, driver = self.reflector, self.reflector._driver
+        idle_seconds = math.inf if reflector.omit_namespace else reflector.idle_seconds or math.inf
+        try:
+            while self.is_alive:
+                if driver.is_in_use or (keep_last and driver.source.shared.peers.count <= 1):
+                    self.used_at = time.monotonic()
+                if (remaining := self.used_at + idle_seconds - time.monotonic()) <= 0:
+                    break
+                await self.until(lambda: False, remaining)
+        finally:
+            self._is_leaving = True
+            self._starting.cancel()
+            await reflector.stop()
 
 
 registries = PerLoop(Registry)

@@ -110,8 +110,8 @@ class ReflectorMixin(SharedReflectors):
         spawn = self._active_spawn
         if held := spawn.held if spawn else self._stopping:  # a user is waiting
             held.enter_context(hosted.reflector._driver.hurry())
-            if hosted.reflector.kind == "events":
-                patience = EVENTS_PATIENCE
+        if hosted.reflector.kind == "events" and (spawn or self._progress_readers):
+            patience = EVENTS_PATIENCE
         await super()._wait_for_reflector(hosted, patience)
 
     async def _make_create_pod_request(self, pod: Any, request_timeout: float) -> bool:

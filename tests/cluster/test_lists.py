@@ -1,0 +1,117 @@
+"""List strategies, and politeness towards the API server."""
+
+import asyncio
+import re
+
+import pytest
+
+from kubespawner_reflector import ResumingEventReflector, ResumingPodReflector
+from kubespawner_reflector.watch import session
+from sandbox import objects
+from sandbox.faults import Respond, Rewrite, Stall, StripHeader
+
+from .helpers import LISTS, add_pod, counter, logged, until
+
+KINDS = {"pods": ResumingPodReflector, "events": ResumingEventReflector}
+
+
+def etcd_lists(plane, kind):
+    pattern = rf'^etcd_request_duration_seconds_count{{.*operation="list".*"{kind}".*}} (\d+)'
+    return sum(map(int, re.findall(pattern, plane.metrics(), re.MULTILINE)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "version",
+    [pytest.param(v, marks=pytest.mark.own_plane(kubernetes=v)) for v in ("1.29", "1.34")],
+)
+async def test_every_strategy_on_old_and_new_kubernetes(
+    start_reflector, plane, proxy, cluster, namespace, version
+):
+    for i in range(5):
+        cluster.create(objects.event(add_pod(cluster, namespace, f"p{i}"), "message"))
+    requests, reads = {}, {}
+    for kind, cls in KINDS.items():
+        for strategy in ("cache", "paged", "stream", "auto"):
+            proxy.clear()
+            before = etcd_lists(plane, kind)
+            reflector = await start_reflector(cls, list_strategy=strategy, page_size=2)
+            assert len(reflector.resources) == 5
+            requests[kind, strategy] = [request.verb for request in proxy.seen(LISTS)]
+            reads[kind, strategy] = etcd_lists(plane, kind) - before
+
+    for kind, fallback in (("pods", ["list"]), ("events", ["list"] * 3)):
+        assert requests[kind, "cache"] == ["list"]
+        assert requests[kind, "paged"] == ["list"] * 3
+        # A refusal is remembered. Whether 1.34 streams pods depends on its etcd.
+        outcome = (requests[kind, "stream"], requests[kind, "auto"])
+        streamed, refused = (["stream"], ["stream"]), (["stream", *fallback], fallback)
+        expected = {"pods": [streamed, refused], "events": [streamed]}[kind]
+        assert outcome in ([refused] if version == "1.29" else expected)
+    assert reads["pods", "cache"] == reads["pods", "auto"] == 0
+    assert reads["events", "cache"] == 1
+    assert reads["events", "paged"] == 3
+    if version == "1.29":
+        assert reads["pods", "paged"] == 3
+
+
+NO_MARKER = Rewrite({"sendInitialEvents": "false"})
+
+
+@pytest.mark.parametrize("fault", [NO_MARKER, Respond(200, b""), Respond(422)], ids=str)
+async def test_a_stream_without_an_end_falls_back(
+    start_reflector, proxy, cluster, namespace, caplog, fault
+):
+    cluster.create(objects.event(objects.pod(namespace, "pod"), "message"))
+    proxy.inject(fault, verb="stream")
+    for _ in range(2):
+        reflector = await start_reflector(
+            ResumingEventReflector, list_strategy="stream", request_timeout=1
+        )
+        assert len(reflector.resources) == 1
+    assert [request.verb for request in proxy.seen(LISTS)] == ["stream", "list", "list"]
+    assert len(logged(caplog)) == len(logged(caplog, "falls back to 'paged'")) == 1
+
+
+async def test_lists_in_flight_are_bounded_and_a_waiting_user_goes_first(make_reflector, proxy):
+    stall = proxy.inject(Stall(), verb="list", times=session.LISTS_IN_FLIGHT)
+    reflectors = [make_reflector(namespace=f"queued-{i}") for i in range(30)]
+    starting = asyncio.gather(*(reflector.start() for reflector in reflectors))
+    await until(lambda: sum(r.status == 200 for r in proxy.seen("list")) == stall.times)
+    await make_reflector(ResumingEventReflector).start()  # another kind is not held up
+    assert len(proxy.seen("list", "pods")) == session.LISTS_IN_FLIGHT
+
+    waiting = asyncio.create_task(reflectors[-1].wait_for("queued-29/pod", lambda pod: not pod))
+    await asyncio.sleep(0)
+    proxy.release_watches()
+    await asyncio.gather(starting, waiting)
+    second_round = proxy.seen("list", "pods")[stall.times : 3 * stall.times]
+    assert "queued-29" in [request.namespace for request in second_round]
+
+
+@pytest.mark.parametrize(
+    ("options", "server_throttles", "is_limited"),
+    [
+        ({}, True, False),
+        ({}, False, True),
+        ({"qps": 10, "burst": 2}, True, True),
+        ({"qps": 0}, False, False),
+    ],
+)
+async def test_the_request_budget(
+    make_reflector, proxy, monkeypatch, options, server_throttles, is_limited
+):
+    monkeypatch.setattr(session, "AUTO_QPS", 10)
+    monkeypatch.setattr(session, "AUTO_BURST", 2)
+    if not server_throttles:
+        proxy.inject(StripHeader("X-Kubernetes-PF"))
+    pods, events = (make_reflector(cls, **options) for cls in KINDS.values())
+    await pods.start()
+    await events.start()
+    held_back = counter("throttled_seconds_total", kind="pods", by="budget")
+    await asyncio.gather(*(pods._checker.ask(f"{pods.namespace}/p{i}") for i in range(8)))
+
+    assert (held_back() > 0.5) is is_limited
+    if is_limited:
+        first, *_, last = requests = list(proxy.requests)
+        assert len(requests) <= 2 + 1 + 10 * (last.time - first.time)

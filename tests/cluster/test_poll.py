@@ -1,0 +1,212 @@
+"""A live server is never reported stopped."""
+
+import asyncio
+import threading
+
+import pytest
+from jupyterhub.objects import Server
+from kubespawner import KubeSpawner
+
+from kubespawner_reflector import ReflectorMixin
+from kubespawner_reflector.watch.session import GETS_IN_FLIGHT
+from sandbox import objects
+from sandbox.faults import Delay, DelayResponse, Hang, Refuse, Respond
+from sandbox.kubelet import set_running, set_terminated
+
+from .helpers import LISTS, add_pod, begin_spawn, counter, key_of, logged, run_pod, until, watching
+
+
+@pytest.fixture
+async def spawner(make_spawner):
+    """Its watch is open, and it checks too rarely to mend anything during a test."""
+    spawner = make_spawner(reflector={"check_seconds": 600, "request_timeout": 1})
+    await watching(await spawner._start_watching_pods())
+    return spawner
+
+
+async def cached_as_running(spawner, cluster):
+    pod = run_pod(cluster, spawner)
+    await spawner.pod_reflector.wait_for(key_of(pod), spawner.is_pod_running, timeout=20)
+    return pod
+
+
+async def test_an_outage_at_hub_start(make_spawner, proxy, cluster):
+    spawner = make_spawner()
+    run_pod(cluster, spawner)
+    with proxy.outage():
+        assert await spawner.poll() is None
+    assert await spawner.poll() is None
+    await until(lambda: spawner.pod_reflector.pods)
+    assert await spawner.poll() is None
+
+
+async def test_a_first_list_that_hangs(make_spawner, proxy, cluster):
+    running, gone = (make_spawner(name, reflector={"request_timeout": 0.5}) for name in "ab")
+    run_pod(cluster, running)
+    proxy.inject(Hang(), verb="list")
+    assert await asyncio.gather(running.poll(), gone.poll()) == [None, 1]
+
+
+async def test_a_pod_that_the_watch_has_not_shown(spawner, proxy, cluster):
+    cursor = spawner.pod_reflector._driver.machine.cursor
+    found = counter("confirmations_total", kind="pods", outcome="found")
+    proxy.stall_watches()
+    run_pod(cluster, spawner)
+    assert await spawner.poll() is None
+    assert found() == 1
+    assert spawner.pod_reflector._driver.machine.cursor == cursor
+
+
+async def test_a_poll_that_finds_the_cache_behind_mends_it(make_spawner, proxy, cluster):
+    spawner = make_spawner()
+    await watching(await spawner._start_watching_pods())
+    proxy.stall_watches()
+    run_pod(cluster, spawner)
+    assert await spawner.poll() is None
+    await until(lambda: spawner.pod_reflector.pods)
+    assert len(proxy.seen(LISTS)) == 1
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Respond(500),
+        Respond(403),
+        Respond(404, "<html>no such route</html>"),
+        Respond(404),
+        Respond(200, {}),
+        Refuse(),
+        Hang(),
+    ],
+    ids=str,
+)
+async def test_only_the_api_servers_own_404_means_gone(spawner, proxy, fault):
+    with proxy.inject(fault, verb="get"):
+        assert await spawner.poll() is None
+    assert await spawner.poll() == 1
+
+
+async def test_healthy_polls_and_seen_deletions_make_no_request(spawner, proxy, cluster):
+    pod = await cached_as_running(spawner, cluster)
+    proxy.clear()
+    assert await spawner.poll() is None
+    cluster.remove(pod)
+    await until(lambda: not spawner.pod_reflector.pods)
+    assert await spawner.poll() == 1
+    assert proxy.requests == []
+
+
+async def test_a_pod_that_only_left_the_selector(spawner, cluster):
+    pod = await cached_as_running(spawner, cluster)
+    assert await spawner.poll() is None
+    cluster.patch(objects.object_path(pod), {"metadata": {"labels": {"component": "other"}}})
+    await until(lambda: not spawner.pod_reflector.pods)
+    assert await spawner.poll() is None
+
+    set_terminated(cluster, pod, exit_code=3)
+    assert await spawner.poll() == 3
+    assert cluster.pod(spawner.namespace, spawner.pod_name) is None
+
+
+async def test_an_earlier_pods_deletion_says_nothing_of_this_one(spawner, proxy, cluster):
+    cluster.remove(await cached_as_running(spawner, cluster))
+    await until(lambda: not spawner.pod_reflector.pods)
+    proxy.stall_watches()
+    run_pod(cluster, spawner)
+    assert await spawner.poll() is None
+
+
+async def test_an_earlier_pods_end_does_not_kill_this_one(spawner, proxy, cluster):
+    earlier = set_terminated(cluster, run_pod(cluster, spawner), exit_code=3)
+    await spawner.pod_reflector.wait_for(
+        key_of(earlier), lambda pod: pod and pod["status"]["phase"] == "Failed"
+    )
+    proxy.stall_watches()
+    cluster.remove(earlier)
+    run_pod(cluster, spawner)
+    assert await spawner.poll() is None
+    assert proxy.seen("delete") == []
+
+
+async def test_an_ended_pod_gives_its_exit_code_and_is_deleted(spawner, cluster):
+    pod = await cached_as_running(spawner, cluster)
+    assert await spawner.poll() is None
+    set_terminated(cluster, pod, exit_code=0)
+    await spawner.pod_reflector.wait_for(key_of(pod), lambda p: not spawner.is_pod_running(p))
+    assert await spawner.poll() == 0
+    assert cluster.pod(spawner.namespace, spawner.pod_name) is None
+
+
+async def test_a_404_from_before_a_spawn_does_not_condemn_it(spawner, proxy, cluster):
+    answer = threading.Event()
+    proxy.inject(DelayResponse(answer), verb="get", times=1)
+    spawner.pod_reflector._driver.source.request_timeout = 60
+    poll = asyncio.create_task(spawner.poll())
+    await until(lambda: proxy.seen("get") and proxy.seen("get")[0].upstream_status)
+    proxy.stall_watches()
+    starting, pod = await begin_spawn(spawner, cluster)
+    answer.set()
+    assert await poll is None
+    proxy.release_watches()
+    set_running(cluster, pod)
+    await starting
+
+
+async def test_polls_of_one_pod_share_a_get_and_do_not_cancel_it(spawner, proxy):
+    polls = [asyncio.create_task(spawner.poll()) for _ in range(20)]
+    await asyncio.sleep(0)
+    polls.pop(0).cancel()
+    assert set(await asyncio.gather(*polls)) == {1}
+    assert len(proxy.seen("get")) == 1
+
+
+async def test_many_vanished_servers_are_no_storm(make_spawner, proxy):
+    spawners = [make_spawner(f"user{i}") for i in range(120)]
+    in_flight = []
+
+    def measure(request):
+        in_flight.append(sum(other.status is None for other in proxy.seen("get")))
+        return True
+
+    with proxy.inject(Delay(0.02), verb="get", where=measure):
+        assert set(await asyncio.gather(*(spawner.poll() for spawner in spawners))) == {1}
+    assert len(in_flight) == 120
+    assert max(in_flight) <= GETS_IN_FLIGHT
+
+    proxy.clear()
+    with proxy.inject(Respond(503), verb="get"):
+        assert set(await asyncio.gather(*(spawner.poll() for spawner in spawners))) == {None}
+    assert len(proxy.seen("get")) <= 2 * GETS_IN_FLIGHT
+
+
+async def test_an_unchanged_pod_is_not_decoded_but_a_changed_url_is_noticed(
+    spawner, cluster, monkeypatch
+):
+    await cached_as_running(spawner, cluster)
+    spawner.server = Server(ip="127.0.0.1", port=8888)
+    await spawner.poll()
+    store, decoded = spawner.pod_reflector._store, []
+    decode = store.decode
+    monkeypatch.setattr(store, "decode", lambda entry: decoded.append(entry) or decode(entry))
+    assert await spawner.poll() is None
+    assert decoded == []
+
+    spawner.server.ip = "127.0.0.9"
+    await spawner.poll()
+    assert spawner.server.ip == "127.0.0.1"
+
+
+async def test_a_subclass_beneath_the_mixin_sees_every_poll(make_spawner, cluster, caplog):
+    verdicts = [None, None, 42, KeyError("site bug")]
+
+    class Site(KubeSpawner):
+        async def poll(self):
+            if isinstance(verdict := verdicts.pop(0), Exception):
+                raise verdict
+            return verdict
+
+    spawner = make_spawner(cls=type("Mixed", (ReflectorMixin, Site), {}))
+    add_pod(cluster, spawner.namespace, spawner.pod_name)
+    await (await spawner._start_watching_pods()).wait_for(spawner._pod_key, bool)
+    assert [await spawner.poll() for _ in range(4)] == [None, None, 42, None]
+    assert logged(caplog, "assuming that it runs")

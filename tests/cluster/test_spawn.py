@@ -1,0 +1,247 @@
+"""Starting and stopping react to the pod at once, and heal a cache that is behind."""
+
+import asyncio
+
+import kubespawner.spawner
+import pytest
+from jupyterhub.utils import maybe_future
+
+from kubespawner_reflector import ReflectorError
+from sandbox import objects
+from sandbox.faults import Hang, Respond, Stall
+from sandbox.kubelet import bind, set_failed, set_running
+
+from .helpers import (
+    LISTS,
+    WRITE_RIGHTS,
+    add_pod,
+    begin_spawn,
+    caught_up,
+    counter,
+    read_rights,
+    run_pod,
+    until,
+    watching,
+)
+
+
+@pytest.fixture
+def without_sleeps(monkeypatch):
+    """Fails the test if KubeSpawner would have gone to sleep."""
+
+    async def first_try(attempt, message, **options):
+        result = await maybe_future(attempt())
+        assert result or "Failed to delete" in message, f"slept on: {message}"
+
+    monkeypatch.setattr(kubespawner.spawner, "exponential_backoff", first_try)
+
+
+@pytest.mark.usefixtures("without_sleeps")
+async def test_start_and_stop_are_woken_by_the_watch(make_spawner, proxy, cluster):
+    spawner = make_spawner(reflector={"check_seconds": 600})
+    starting, pod = await begin_spawn(spawner, cluster)
+    assert await spawner.poll() is None
+    set_running(cluster, bind(cluster, pod), ip="127.0.0.7")
+    assert await starting == "http://127.0.0.7:8888"
+
+    stopping = asyncio.create_task(spawner.stop())
+    await until(
+        lambda: "deletionTimestamp" in spawner.pod_reflector.pods[spawner._pod_key]["metadata"]
+    )
+    assert not stopping.done()
+    cluster.remove(pod)
+    await stopping
+    assert await spawner.poll() == 1
+    assert proxy.seen("get") == []
+
+
+@pytest.mark.usefixtures("without_sleeps")
+@pytest.mark.parametrize("work", ["hook", "service"])
+async def test_work_that_follows_creation_is_not_held_up(make_spawner, cluster, namespace, work):
+    hooked = []
+    hook = (lambda spawner, pod: hooked.append(pod)) if work == "hook" else None
+    spawner = make_spawner(after_pod_created_hook=hook, services_enabled=work == "service")
+    starting, pod = await begin_spawn(spawner, cluster)
+    services = f"/api/v1/namespaces/{namespace}/services"
+    await until(lambda: hooked or cluster.get(services)["items"])
+    set_running(cluster, pod)
+    await starting
+    assert spawner.after_pod_created_hook is hook
+    assert all("managedFields" not in seen["metadata"] for seen in hooked)
+
+
+async def test_a_silent_watch_is_reconnected_not_relisted(make_spawner, proxy, kubelet):
+    spawners = [make_spawner(f"user{i}") for i in range(5)]
+    await watching(await spawners[0]._start_watching_pods())
+    for action in ("start", "stop"):
+        reconnects = counter("watch_restarts_total", kind="pods", reason="behind")
+        proxy.stall_watches("pods")
+        await asyncio.gather(*(getattr(spawner, action)() for spawner in spawners))
+        assert reconnects() == 1
+    assert len(proxy.seen(LISTS, "pods")) == 1
+
+
+async def test_a_spawn_works_even_if_no_watch_ever_does(make_spawner, proxy, kubelet):
+    proxy.inject(Stall(), verb="watch")
+    relists = counter("lists_total", kind="pods", reason="behind")
+    assert await make_spawner().start()
+    assert relists() >= 1
+
+
+async def test_checks_of_a_slow_pod_are_spaced_and_disturb_nothing(make_spawner, proxy, cluster):
+    starting, pod = await begin_spawn(make_spawner(), cluster)
+    await until(lambda: len(proxy.seen("get")) == 4)
+    set_running(cluster, pod)
+    await starting
+    first, *_, last = proxy.seen("get")
+    assert last.time - first.time >= 3 * 0.3
+    assert len(proxy.seen((*LISTS, "watch"), "pods")) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.own_plane
+async def test_an_etcd_restore(make_spawner, plane, proxy, cluster, namespace, kubelet):
+    spawner, undone = make_spawner("ada"), make_spawner("undone")
+    snapshot = plane.snapshot()
+    await undone.start()
+    for i in range(150):  # puts the cursor far in the restored server's future
+        cluster.patch(f"/api/v1/namespaces/{namespace}", {"metadata": {"labels": {"n": str(i)}}})
+    add_pod(cluster, namespace, "last")
+    await caught_up(spawner.pod_reflector, cluster, namespace)
+    relists = counter("lists_total", kind="pods", reason="behind")
+    with proxy.outage():
+        await asyncio.to_thread(plane.restore, snapshot)
+    await watching(spawner.pod_reflector)
+    assert undone._pod_key in spawner.pod_reflector.pods  # no error tells us
+
+    await spawner.start()
+    assert relists() == 1
+    assert list(spawner.pod_reflector.pods) == [spawner._pod_key]
+    assert await undone.poll() == 1
+
+
+async def test_the_previous_pod_is_not_taken_for_the_new_one(make_spawner, proxy, cluster):
+    spawner = make_spawner()
+    previous = run_pod(cluster, spawner)
+    reflector = await spawner._start_watching_pods()
+    await reflector.wait_for(spawner._pod_key, spawner.is_pod_running)
+    await watching(reflector)
+    proxy.stall_watches("pods")
+    cluster.remove(previous)
+    starting, pod = await begin_spawn(spawner, cluster)
+    set_running(cluster, pod, ip="127.0.0.8")
+    assert await starting == "http://127.0.0.8:8888"
+
+
+async def test_a_pod_left_behind_is_replaced(make_spawner, cluster, kubelet):
+    spawner = make_spawner()
+    previous = add_pod(cluster, spawner.namespace, spawner.pod_name)
+    await spawner.start()
+    assert spawner.pod_id != previous["metadata"]["uid"]
+
+
+def relabel(cluster, pod):
+    cluster.patch(objects.object_path(pod), {"metadata": {"labels": {"component": "other"}}})
+
+
+@pytest.mark.parametrize(
+    ("mishap", "message"),
+    [
+        (lambda cluster, pod: cluster.remove(pod), "was deleted"),
+        (
+            lambda cluster, pod: cluster.delete(objects.object_path(bind(cluster, pod))),
+            "was deleted",
+        ),
+        (lambda c, pod: set_failed(c, pod, "Evicted", "No disk"), r"Failed \(Evicted: No disk\)"),
+        (relabel, "lost the label component=singleuser-server"),
+    ],
+    ids=["removed", "terminating", "failed", "relabelled"],
+)
+async def test_a_lost_pod_fails_the_spawn_and_says_why(make_spawner, cluster, mishap, message):
+    spawner = make_spawner(reflector={"check_seconds": 600})
+    starting, pod = await begin_spawn(spawner, cluster)
+    await until(lambda: spawner.pod_reflector.pods)
+    cluster.create(objects.event(pod, "Pulling"))
+    cluster.create(objects.event(pod, "Preempted by\nanother pod", type="Warning"))
+    await until(lambda: len(spawner.events) == 2)
+    mishap(cluster, pod)
+    with pytest.raises(
+        ReflectorError, match=f"{message}.* Its warnings: Preempted by another pod$"
+    ):
+        await starting
+
+
+async def test_a_deletion_that_the_watch_missed_fails_the_spawn(make_spawner, proxy, cluster):
+    proxy.inject(Stall(), verb="watch")
+    starting, pod = await begin_spawn(make_spawner(), cluster)
+    cluster.remove(pod)
+    with pytest.raises(ReflectorError, match="was deleted"):
+        await starting
+
+
+async def test_start_timeout_still_applies(make_spawner):
+    with pytest.raises(asyncio.TimeoutError, match="did not start in 1 seconds"):
+        await make_spawner(start_timeout=1).start()
+
+
+async def test_a_spawn_outlives_an_outage(make_spawner, proxy, cluster):
+    starting, pod = await begin_spawn(make_spawner(), cluster)
+    with proxy.outage() as outage:
+        set_running(cluster, pod)
+        await until(lambda: proxy.seen("get") and outage.hits > 10)
+    assert await starting
+
+
+@pytest.mark.parametrize("fault", [Respond(403), Respond(500), Hang()], ids=str)
+async def test_failing_events_never_fail_a_spawn(make_spawner, proxy, kubelet, fault):
+    proxy.inject(fault, resource="events")
+    spawner = make_spawner(enable_user_namespaces=True)
+    starting = spawner.start()
+    assert [step async for step in spawner.progress() if "raw_event" in step] == []
+    assert await starting
+
+
+@pytest.mark.parametrize("user_namespaces", [False, True])
+@pytest.mark.parametrize(("allowed", "missing"), [(["get"], "list"), (["get", "list"], "watch")])
+async def test_a_missing_right_is_named(
+    connect, make_spawner, proxy, cluster, namespace, kubelet, user_namespaces, allowed, missing
+):
+    cluster.grant(namespace, "hub", [*WRITE_RIGHTS, read_rights("pods")[0] | {"verbs": allowed}])
+    await connect(cluster.service_account_token(namespace, "hub"))
+    spawner = make_spawner(
+        enable_user_namespaces=user_namespaces, reflector={"list_strategy": "auto"}
+    )
+    expected = f"Cannot {missing} pods in namespace {spawner.namespace} .*the verb '{missing}'"
+    with pytest.raises(ReflectorError, match=expected):
+        await spawner.start()
+    assert proxy.seen("create", "pods") == []
+    assert await spawner.poll() == 1
+
+    cluster.grant(namespace, "hub", read_rights("pods"))
+    assert await spawner.start()
+
+
+async def test_a_stop_outlives_an_outage(make_spawner, proxy, cluster):
+    spawner = make_spawner()
+    run_pod(cluster, spawner)
+    with proxy.outage():
+        stopping = asyncio.create_task(spawner.stop())
+        await until(lambda: len(proxy.seen("delete")) > 2 or stopping.done())
+    await stopping
+    assert cluster.pod(spawner.namespace, spawner.pod_name) is None
+
+
+async def test_a_stop_that_cannot_delete_says_that_the_pod_remains(make_spawner, proxy):
+    spawner = make_spawner(start_timeout=1, k8s_api_request_retry_timeout=1)
+    with proxy.outage(), pytest.raises(asyncio.TimeoutError, match="may still be running"):
+        await spawner.stop()
+
+
+async def test_a_stop_waits_for_a_pod_that_was_never_cached(make_spawner, proxy, cluster):
+    spawner = make_spawner()
+    pod = bind(cluster, add_pod(cluster, spawner.namespace, spawner.pod_name, labels={}))
+    stopping = asyncio.create_task(spawner.stop())
+    await until(lambda: len(proxy.seen("get")) > 1 or stopping.done())
+    assert not stopping.done()
+    cluster.remove(pod)
+    await stopping

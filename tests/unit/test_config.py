@@ -1,0 +1,195 @@
+import logging
+import re
+from pathlib import Path
+
+import pytest
+from kubespawner import KubeSpawner
+from traitlets import Unicode
+from traitlets.config import Config, PyFileConfigLoader
+
+from kubespawner_reflector import (
+    ConfigError,
+    ReflectorMixin,
+    ReflectorSpawner,
+    ResumingEventReflector,
+    ResumingPodReflector,
+    enable,
+)
+from kubespawner_reflector.hub import compatibility
+from kubespawner_reflector.hub.config import config_scopes, read_options
+
+
+def options(config, cls=ResumingPodReflector):
+    return read_options(cls, config_scopes(Config(config), ReflectorSpawner))
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "meant"),
+    [
+        *(
+            ("timeout_seconds", typed, 300)
+            for typed in (300, "300", 300.0, " 300.0 ", "5m", "300 S")
+        ),
+        ("timeout_seconds", None, 55),
+        ("timeout_seconds", 0.5, 0.5),
+        ("audit_seconds", False, 0),
+        ("audit_seconds", "Off", 0),
+        ("large_cluster_threshold", "1e+06", 1_000_000),
+        ("page_size", 100.0, 100),
+        ("watch_scope", " Cluster\n", "cluster"),
+        ("list_strategy", "PAGED", "paged"),
+        ("qps", " AUTO", "auto"),
+        ("qps", "2.5", 2.5),
+        *(("advice_enabled", typed, True) for typed in ("true", " True ", "yes", 1, 1.0)),
+        *(("omit_namespace", typed, False) for typed in ("false", "OFF", 0)),
+        ("muted_advice", "Slow_list, throttled", ["slow_list", "throttled"]),
+        ("labels", {" a.io/b ": " Prod ", "gone": None}, {"a.io/b": "Prod"}),
+        ("labels", {"year": 2026.0, "gpu": True}, {"year": "2026", "gpu": "true"}),
+        ("labels", "a=1, b=2", {"a": "1", "b": "2"}),
+        ("fields", {"status.phase!": "Failed"}, {"status.phase!": "Failed"}),
+    ],
+)
+def test_values_mean_what_they_plainly_mean(name, typed, meant):
+    value = options({"ResumingReflector": {name: typed}})[name]
+    assert (value, type(value)) == (meant, type(meant))
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "accepted"),
+    [
+        *(
+            ("timeout_seconds", typed, "a number of seconds")
+            for typed in ("soon", -1, True, "", "nan", "inf", [300], "1,000", "5ms", 10**400)
+        ),
+        ("check_seconds", 0, "above 0"),
+        ("page_size", 2.5, "a whole number"),
+        ("page_size", 0, "1 or more"),
+        ("burst", 0, '"auto" or a number, 1 or more'),
+        ("watch_scope", "global", "auto, cluster, namespace"),
+        ("advice_enabled", "maybe", "true or false"),
+        ("muted_advice", ["large"], "large_scope"),
+        *(
+            ("labels", typed, "label names to single values")
+            for typed in ({"a": "x,y"}, {"a": "x,b=y"}, {"a b": "x"}, {"a": ["x"]}, "a=x,y", ["a"])
+        ),
+        ("fields", {"spec.nodeName": "a,b"}, "without commas"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_wrong_values_are_refused_by_name(name, typed, accepted):
+    with pytest.raises(ConfigError, match=f"c.PodReflector.{name} must be .*{re.escape(accepted)}"):
+        enable(Config({"PodReflector": {name: typed}}))
+
+
+def test_the_more_specific_section_wins():
+    config = {}
+    for seconds, section in enumerate(
+        ["ResourceReflector", "ResumingReflector", "PodReflector", "ResumingPodReflector"]
+    ):
+        config[section] = {"timeout_seconds": seconds}
+        assert options(config)["timeout_seconds"] == seconds
+    assert options(config, ResumingEventReflector)["timeout_seconds"] == 1
+    config["KubeSpawner"] = {"PodReflector": {"timeout_seconds": 9}}
+    assert options(config)["timeout_seconds"] == 9
+
+
+def test_labels_can_be_built_up_and_do_not_leak_to_events():
+    c = Config()
+    c.ResumingReflector.labels = {"a": "1"}
+    c.PodReflector.labels.update({"b": "2"})
+    assert options(c)["labels"] == options(c)["labels"] == {"a": "1", "b": "2"}
+    assert "labels" not in options(c, ResumingEventReflector)
+
+
+@pytest.mark.parametrize(
+    ("section", "typed", "hint"),
+    [
+        ("ResumingReflector", "timeout_second", "Did you mean timeout_seconds?"),
+        ("ResumingPodReflector", "watchScope", "Did you mean watch_scope?"),
+        ("ResumingReflector", "QPS", "Did you mean qps?"),
+        ("ResumingEventReflector", "colour", "The options are"),
+    ],
+)
+def test_misspelt_options(section, typed, hint):
+    c = Config()
+    c[section].update({typed: 1})
+    with pytest.raises(ConfigError, match=re.escape(hint)):
+        enable(c)
+
+
+def test_what_stock_only_warned_of_is_still_only_a_warning(caplog, monkeypatch):
+    monkeypatch.setattr(f"{enable.__module__}.get_logger", logging.getLogger)
+    enable(Config({"PodReflector": {"timout_seconds": 1}, "ResumingPodReflecter": {"qps": 1}}))
+    assert "Did you mean timeout_seconds?" in caplog.text
+    assert "Did you mean c.ResumingPodReflector?" in caplog.text
+
+
+class SiteSpawner(KubeSpawner):
+    pass
+
+
+class SitePodReflector(ResumingPodReflector):
+    flavour = Unicode().tag(config=True)
+
+
+@pytest.mark.parametrize(
+    "named", [None, KubeSpawner, "kubespawner.KubeSpawner", "Kubespawner-Reflector"]
+)
+def test_enable_replaces_kubespawner(named):
+    c = Config({"JupyterHub": {"spawner_class": named} if named else {}})
+    enable(c)
+    assert c.JupyterHub.spawner_class is ReflectorSpawner
+
+
+@pytest.mark.parametrize("named", [SiteSpawner, f"{__name__}.SiteSpawner"])
+def test_enable_goes_beneath_a_site_class_once(named):
+    c = Config({"JupyterHub": {"spawner_class": named}})
+    enable(c)
+    enabled = c.JupyterHub.spawner_class
+    enable(c)
+    assert c.JupyterHub.spawner_class is enabled
+    order = enabled.mro()
+    assert order.index(SiteSpawner) < order.index(ReflectorMixin) < order.index(KubeSpawner)
+
+
+@pytest.mark.parametrize("named", ["simple", "no.such.Spawner", "nothing", "", 3])
+def test_enable_refuses_other_spawners(named):
+    with pytest.raises(ConfigError, match=r"c\.JupyterHub\.spawner_class"):
+        enable(Config({"JupyterHub": {"spawner_class": named}}))
+
+
+def test_a_site_reflector_brings_its_own_options():
+    c = Config({"SitePodReflector": {"flavor": "x"}})
+    c.KubeSpawner.pod_reflector_class = f"{__name__}.SitePodReflector"
+    with pytest.raises(ConfigError, match="Did you mean flavour"):
+        enable(c)
+
+
+def test_the_drop_in_file_enables_the_plugin():
+    folder = Path(__file__).parents[2] / "jupyterhub_config.d"
+    c = PyFileConfigLoader("kubespawner-reflector.py", str(folder)).load_config()
+    assert c.JupyterHub.spawner_class is ReflectorSpawner
+
+
+async def takes_other_arguments(self, kind, factory):
+    pass
+
+
+async def bypasses_the_hook(self):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("name", "replacement", "problem"),
+    [
+        ("_start_reflector", None, "_start_reflector is missing"),
+        ("_start_reflector", takes_other_arguments, r"takes \(kind, factory\)"),
+        ("poll", bypasses_the_hook, "poll does not use _start_watching_pods"),
+    ],
+)
+def test_an_incompatible_kubespawner_is_refused(monkeypatch, name, replacement, problem):
+    monkeypatch.setattr(KubeSpawner, name, replacement)
+    compatibility.require_compatible_kubespawner.cache_clear()
+    for begin in (lambda: enable(Config()), lambda: ReflectorSpawner(_mock=True)):
+        with pytest.raises(ConfigError, match=f"{problem}.*6.2 to 7.1"):
+            begin()
