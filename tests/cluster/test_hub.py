@@ -33,7 +33,8 @@ def servers(cluster):
 
 
 @pytest.mark.usefixtures("connect", "servers")
-async def test_spawn_progress_and_stop(hub_app, proxy, cluster, namespace, monkeypatch):
+async def test_spawn_progress_and_stop(hub_app, proxy, cluster, namespace, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)  # the Hub writes its cookie secret here
     monkeypatch.setenv("PATH", str(program("configurable-http-proxy").parent), os.pathsep)
     config = Config()
     config.JupyterHub.spawner_class = "kubespawner-reflector"
