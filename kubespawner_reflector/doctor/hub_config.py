@@ -11,7 +11,7 @@ from traitlets.config import Config
 
 from ..errors import ConfigError
 from ..hub.config import ReflectorClass, check_names, config_scopes, option_of, read_options
-from ..hub.enable import _named_spawner, enable, reflector_classes
+from ..hub.enable import enable, named_spawner, reflector_classes
 from ..hub.spawner import ReflectorMixin
 from ..watch.selector import Selector
 
@@ -62,7 +62,7 @@ class HubConfig:
 
 def read(c: Config) -> HubConfig:
     """Raises ConfigError as `enable(c)` does. An empty config gives the defaults."""
-    has_plugin = issubclass(_named_spawner(c), ReflectorMixin)
+    has_plugin = issubclass(named_spawner(c), ReflectorMixin)
     enable(c)
     spawner_class = c.JupyterHub.spawner_class
     spawner = {name: _spawner_option(c, spawner_class, name) for name in _SPAWNER_OPTIONS}

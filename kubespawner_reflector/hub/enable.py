@@ -23,7 +23,7 @@ def enable(c: Config) -> None:
     Call it after `c.JupyterHub.spawner_class` is set. If that is not set, it means KubeSpawner.
     """
     require_compatible_kubespawner()
-    spawner_class = _with_plugin(_named_spawner(c))
+    spawner_class = _with_plugin(named_spawner(c))
     classes = list(reflector_classes(c, spawner_class).values())
     scopes = config_scopes(c, spawner_class)
     for cls in classes:
@@ -33,7 +33,7 @@ def enable(c: Config) -> None:
     c.JupyterHub.spawner_class = spawner_class
 
 
-def _named_spawner(c: Config) -> type:
+def named_spawner(c: Config) -> type:
     named = c.get("JupyterHub", {}).get("spawner_class", KubeSpawner)
     if isinstance(named, str):
         for entry_point in entry_points(group="jupyterhub.spawners"):
