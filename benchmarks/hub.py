@@ -1,6 +1,7 @@
 """What JupyterHub does with its spawners, without its web server, database and proxy."""
 
 import asyncio
+import gc
 import logging
 import math
 import statistics
@@ -49,11 +50,12 @@ class Hub:
             log=logging.getLogger("hub"),
             **options,
         )
-        spawner.load_state({"namespace": namespace})
+        spawner.load_state(spawner.get_state() | {"namespace": namespace})
         return spawner
 
     async def restore(self, servers: int, namespace: str | None = None) -> None:
         """Build the spawners of running servers, as from the database, and take the baseline."""
+        gc.disable()  # Only to get through this sooner.
         for server in map(Server, range(servers)):
             address = orm.Server(
                 proto="http", ip=server.ip, port=8888, base_url="/", cookie_name="cookie"
@@ -62,6 +64,7 @@ class Hub:
             spawner = self._spawner(server.user, namespace or server.namespace, orm_spawner=row)
             assert spawner.server and spawner.pod_name == server.pod_name
             self._running.append(spawner)
+        gc.enable()
         self._meters.take_baseline()
 
     # Running servers

@@ -38,6 +38,7 @@ def start_and_poll(cluster: Cluster, hub: HubProcess, seconds: float) -> Figures
         "sync_received": sync["received"],
         "steady_received": steady["received"],
         "cached_events": cached["events"],
+        "steady_gets": sum(request.verb == "get" for request in requests),
         "sync_gets": sum(
             request.verb == "get" for request in cluster.audit.between(sync["began"], sync["ended"])
         ),

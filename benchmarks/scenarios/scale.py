@@ -22,6 +22,7 @@ ROWS: list[Row] = [
     ("Stall of launching all polls at once", "launch_stall", seconds),
     ("First sync", "first_sync", seconds),
     ("GETs during it", "sync_gets", number),
+    ("GETs after it", "steady_gets", number),
     ("Lists after it", "lists", number),
 ]
 

@@ -26,8 +26,8 @@ COLUMNS: list[Row] = [
     ("Time", "seconds", seconds),
     ("Peak added memory", "peak_memory", size),
     ("etcd range reads", "etcd_lists", number),
-    ("Listed from etcd", "from_etcd", number),
-    ("Listed from the cache", "from_cache", number),
+    ("Objects read from etcd", "from_etcd", number),
+    ("Objects read from the cache", "from_cache", number),
 ]
 
 
