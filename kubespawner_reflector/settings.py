@@ -63,8 +63,9 @@ class ReflectorSettings(ResourceReflector):  # type: ignore[misc]
     )
     fields = Fields(
         help="""
-        Fields that objects must have, added to the spawner's own selector. As in `labels`, a key
-        that ends in `!` means "is not".
+        Fields that objects must have, added to the spawner's own selector. From sections that both
+        kinds share, events take only `metadata.namespace`. Here and in `labels`, a key that ends
+        in `!` means "is not".
         """,
     )
     omit_namespace = Switch(
@@ -85,8 +86,8 @@ class ReflectorSettings(ResourceReflector):  # type: ignore[misc]
         zero=False,
         help="""
         While a spawn or a stop waits and the watch shows nothing of its pod for this long, the pod
-        is read directly. If the cache is behind, the watch is reconnected, and if it is still
-        behind after this long again, the reflector lists.
+        is read directly; later reads are up to 2.5 times as far apart. If the cache is behind, the
+        watch is reconnected, and if it is still behind after this long again, the reflector lists.
         """,
     )
     backoff_initial_seconds = Seconds(
@@ -94,7 +95,7 @@ class ReflectorSettings(ResourceReflector):  # type: ignore[misc]
         zero=False,
         help="""
         The delay after a first failure. It doubles with each further one, and is jittered down by
-        up to half. While a user waits, it stays within twice this value.
+        up to half. While a user waits, watches are retried within twice this value.
         """,
     )
     backoff_max_seconds = Seconds(15, zero=False, help="The longest delay between two attempts.")

@@ -91,7 +91,7 @@ class Reporter:
     def stream_refused(self, failure: Failure) -> None:
         self._advisor.stream_refused(failure)
 
-    def watch_settled(self) -> None:
+    def recovered(self) -> None:
         self._failures_in_a_row = 0
         self._outages.ended(self._log, self, recovered=True, now=time.monotonic())
 

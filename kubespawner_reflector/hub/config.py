@@ -64,10 +64,13 @@ def read_options(cls: ReflectorClass, scopes: list[Config]) -> dict[str, Any]:
             value = deepcopy(value).get_value(options.get(option, trait.default()))
         if isinstance(trait, Option):
             value = trait.read(value, f"c.{section}.{option}")
-        # Labels meant for every kind would match no event.
-        is_general = section in _sections_of(ResumingReflector)
-        if not (option == "labels" and is_general and issubclass(cls, ResumingEventReflector)):
-            options[option] = value
+        if issubclass(cls, ResumingEventReflector) and section in _sections_of(ResumingReflector):
+            # Selectors meant for every kind are written with pods in mind.
+            if option == "labels":
+                continue
+            if option == "fields":
+                value = {k: v for k, v in value.items() if k.startswith("metadata.namespace")}
+        options[option] = value
     return options
 
 

@@ -1,4 +1,7 @@
-"""Delete a pod and see it gone."""
+"""Delete a pod and see it gone.
+
+JupyterHub forgets a server even if `stop()` raises, so giving up early would leave the pod behind.
+"""
 
 from __future__ import annotations
 
@@ -6,53 +9,100 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from typing import Any
 
 from ..watch.backoff import Backoff
+from ..watch.checker import Absent
+from ..watch.failures import Cause
 from ..watch.transport import failure_of
-from .pod_waits import wait_until_gone
+from ..watch.waiting import Listener
+from .liveness import saw_deletion
+from .pod_waits import look_at_pod
 from .reflectors import ResumingPodReflector
 
 
-async def delete_pod(spawner: Any, key: str, delete: Callable[[], Awaitable[bool]]) -> bool:
-    """Run KubeSpawner's `delete`, and then wait, so that its first look at the cache succeeds."""
-    reflector: ResumingPodReflector = await spawner._start_watching_pods()
-    cached = reflector._store.get(key)
-    await _delete_despite_outage(spawner, reflector, key, delete)
+class Superseded(Exception):
+    """A new spawn has taken over the pod's name, and deals with any old pod itself."""
 
-    reflector = await spawner._start_watching_pods()
-    reflector._checker.forget(key)
-    uid = cached.uid if cached else spawner._pod_uid
-    if not await wait_until_gone(reflector, key, uid, time.monotonic() + spawner.start_timeout):
-        raise asyncio.TimeoutError(
-            f"pod {key} did not disappear in {spawner.start_timeout} seconds!"
+
+class Deletion:
+    def __init__(
+        self, spawner: Any, key: str, delete: Callable[[], Awaitable[bool]], respawn: Listener
+    ) -> None:
+        self._spawner = spawner
+        self._key = key
+        self._delete = delete
+        self._respawn = respawn
+
+    async def run(self) -> None:
+        """Run KubeSpawner's `delete`, and wait, so that its first look at the cache succeeds."""
+        spawner = self._spawner
+        reflector: ResumingPodReflector = await spawner._start_watching_pods()
+        cached = reflector._store.get(self._key)
+        uid = cached.uid if cached else spawner._pod_uid
+        await self._send(reflector)
+
+        deadline = time.monotonic() + spawner.start_timeout
+        reflector = await spawner._start_watching_pods()  # it may have idled out meanwhile
+        while not await self._is_gone(reflector, uid, deadline):
+            await self._send(reflector)
+
+    async def _send(self, reflector: ResumingPodReflector) -> None:
+        short = self._spawner.k8s_api_request_retry_timeout
+        patience = max(self._spawner.start_timeout, short)
+        began = time.monotonic()
+        backoff = Backoff(
+            reflector.backoff_initial_seconds, reflector.backoff_max_seconds / 3, random.Random()
         )
-    return True
+        while True:
+            self._require_current()
+            try:
+                if await self._delete():
+                    return
+                why, retry_after = "no answer in time", 0.0
+            except Exception as error:
+                failure = failure_of(error)
+                if failure is None or failure.cause is Cause.REJECTED:
+                    raise
+                # An API server that is starting refuses everyone for a moment.
+                if failure.needs_operator and time.monotonic() - began >= short:
+                    raise
+                why, retry_after = failure.message, failure.retry_after
+            now = time.monotonic()
+            if now + retry_after >= began + patience:
+                raise asyncio.TimeoutError(
+                    f"Could not delete pod {self._key} in {patience} seconds ({why}). It may still "
+                    "be running, until it is deleted by hand or its server is next started."
+                )
+            await asyncio.sleep(retry_after + backoff.next_delay(now))
 
+    async def _is_gone(
+        self, reflector: ResumingPodReflector, uid: str | None, deadline: float
+    ) -> bool:
+        """False if the pod proves not to be terminating: a gateway's 404 passes for success."""
+        key = self._key
+        reflector._checker.forget(key)
+        # A cache that never had the pod says nothing about its end.
+        needs_proof = (
+            key not in reflector.pods
+            and not saw_deletion(reflector, key, uid)
+            and not isinstance(await reflector._checker.ask(key, urgent=True), Absent)
+        )
+        async with aclosing(look_at_pod(reflector, key, deadline)) as looks:
+            async for cached, answer in looks:
+                self._require_current()
+                if cached or answer is Absent.GONE:
+                    needs_proof = False
+                if not isinstance(answer, Absent):
+                    metadata = answer["metadata"]
+                    if "deletionTimestamp" not in metadata and uid in (None, metadata["uid"]):
+                        return False
+                if not cached and not needs_proof:
+                    return True
+        timeout = self._spawner.start_timeout
+        raise asyncio.TimeoutError(f"pod {key} did not disappear in {timeout} seconds!")
 
-async def _delete_despite_outage(
-    spawner: Any, reflector: ResumingPodReflector, key: str, delete: Callable[[], Awaitable[bool]]
-) -> None:
-    """JupyterHub forgets a server even if `stop()` raises, which would leave the pod behind."""
-    patience = max(spawner.start_timeout, spawner.k8s_api_request_retry_timeout)
-    deadline = time.monotonic() + patience
-    backoff = Backoff(
-        reflector.backoff_initial_seconds, reflector.backoff_max_seconds / 3, random.Random()
-    )
-    while True:
-        try:
-            if await delete():
-                return
-            why, retry_after = "no answer in time", 0.0
-        except Exception as error:
-            failure = failure_of(error)
-            if failure is None or failure.needs_operator:
-                raise
-            why, retry_after = failure.message, failure.retry_after
-        now = time.monotonic()
-        if now + retry_after >= deadline:
-            raise asyncio.TimeoutError(
-                f"Could not delete pod {key} in {patience} seconds ({why}). It may still be "
-                "running, until it is deleted by hand or its server is next started."
-            )
-        await asyncio.sleep(retry_after + backoff.next_delay(now))
+    def _require_current(self) -> None:
+        if self._respawn.heard:
+            raise Superseded

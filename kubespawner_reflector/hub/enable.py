@@ -14,7 +14,7 @@ from traitlets.log import get_logger
 from ..errors import ConfigError
 from .compatibility import require_compatible_kubespawner
 from .config import ReflectorClass, check_names, config_scopes, read_options
-from .spawner import ReflectorMixin, ReflectorSpawner
+from .spawner import ReflectorBase, ReflectorMixin, ReflectorSpawner
 
 
 def enable(c: Config) -> None:
@@ -66,10 +66,10 @@ def _with_plugin(spawner_class: type) -> type[ReflectorMixin]:
         return spawner_class
     if spawner_class is KubeSpawner:
         return ReflectorSpawner
-    # The site's class comes first, so that its overrides wrap ours as they wrapped KubeSpawner's.
+    # Our guards go around the site's methods, and our reflectors and events beneath its overrides.
     return type(
         f"{spawner_class.__name__}WithReflector",
-        (spawner_class, ReflectorSpawner),
+        (ReflectorSpawner, spawner_class, ReflectorBase),
         {"__module__": spawner_class.__module__},
     )
 

@@ -15,12 +15,12 @@ GONE = 1
 
 
 def exit_status(pod: Object) -> int | None:
-    """What KubeSpawner's `poll()` makes of a pod."""
+    """What KubeSpawner's `poll()` makes of a pod, except that only an ended pod counts as such."""
     status = pod.get("status", {})
     if status.get("phase") == "Pending":
         return None
     if status.get("containerStatuses") is None:
-        return GONE
+        return GONE if status.get("phase") in ("Failed", "Succeeded") else None
     for container in status["containerStatuses"]:
         if container["name"] == "notebook" and "terminated" in container["state"]:
             return int(container["state"]["terminated"]["exitCode"])

@@ -1,4 +1,4 @@
-"""Wait for a pod to start or to go. The watch wakes us; a GET now and then keeps it honest."""
+"""Wait for a pod. The watch wakes us; a GET now and then keeps it honest."""
 
 from __future__ import annotations
 
@@ -20,11 +20,12 @@ class PodLost(ReflectorError):
     """The pod will never be ready."""
 
 
-async def _looks(
+async def look_at_pod(
     reflector: ResumingPodReflector, key: str, deadline: float
 ) -> AsyncGenerator[tuple[Object | None, Answer], None]:
     """Yield the cached pod whenever there is news, with a GET's answer if one just came."""
-    driver = reflector._driver
+    driver, intervals = reflector._driver, reflector._checker.intervals()
+    interval = next(intervals)
     asking: asyncio.Task[Answer] | None = None
     with driver.hurry(), driver.changes.listen(key) as news:
         while (remaining := deadline - time.monotonic()) > 0:
@@ -35,11 +36,11 @@ async def _looks(
             was_cached = key in reflector.pods
             yield reflector.pods.get(key), answer
 
-            heard = await news.wait(min(reflector.check_seconds, remaining))
+            heard = await news.wait(min(interval, remaining))
             vanished = was_cached and key not in reflector.pods
             # The GET runs beside us, so that a slow one cannot delay what the watch brings.
             if not asking and (not heard or (vanished and key not in driver.store.deletions)):
-                asking = reflector._checker.check(key)
+                asking, interval = reflector._checker.check(key), next(intervals)
                 asking.add_done_callback(lambda _: news.tell())
 
 
@@ -51,7 +52,7 @@ async def wait_for_pod(
     deadline: float,
 ) -> bool:
     """Wait until the cache has our own pod, and `condition` holds. False means too late."""
-    async with aclosing(_looks(reflector, key, deadline)) as looks:
+    async with aclosing(look_at_pod(reflector, key, deadline)) as looks:
         async for cached, answer in looks:
             if cached and cached["metadata"]["uid"] == uid:
                 _require_viable(cached)
@@ -68,6 +69,9 @@ async def wait_for_pod(
                 _require_viable(answer)
                 if unmet := unmet_labels(reflector.labels, answer["metadata"].get("labels") or {}):
                     raise PodLost(f"lost the label {', '.join(unmet)}")
+                selector = reflector._driver.source.resource.selector
+                if answer["status"].get("phase") == "Running" and not selector.matches(answer):
+                    raise PodLost(f"did not match the fields {reflector.field_selector}")
     return False
 
 
@@ -79,20 +83,3 @@ def _require_viable(pod: Object) -> None:
         why = ": ".join(filter(None, [status.get("reason"), status.get("message")]))
         detail = f" ({printable(why)})" if why else ""
         raise PodLost(f"ended in phase {status['phase']}{detail}")
-
-
-async def wait_until_gone(
-    reflector: ResumingPodReflector, key: str, uid: str | None, deadline: float
-) -> bool:
-    """Wait until the pod is neither cached nor known to exist. False means too late."""
-    needs_proof = key not in reflector.pods and not saw_deletion(reflector, key, uid)
-    # A cache that never had the pod says nothing about its end.
-    if needs_proof and isinstance(await reflector._checker.ask(key, urgent=True), Absent):
-        needs_proof = False
-    async with aclosing(_looks(reflector, key, deadline)) as looks:
-        async for cached, answer in looks:
-            if cached or answer is Absent.GONE:
-                needs_proof = False
-            if not cached and not needs_proof:
-                return True
-    return False

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ..errors import ReflectorError
 from ..reflector import ResumingReflector
 from ..watch.session import PerLoop
-from ..watch.waiting import Tasks
+from ..watch.waiting import Listeners, Tasks
 
 #: A kind, and a namespace or None for all of them. KubeSpawner's own keys have this shape.
 Key = tuple[str, str | None]
@@ -23,6 +23,8 @@ class Registry:
     def __init__(self) -> None:
         #: Kinds whose `auto` scope has fallen back to one watch for each namespace.
         self.narrowed: set[str] = set()
+        #: Told just before a spawn creates a pod, which voids what was decided about its name.
+        self.creations = Listeners()
         self._tasks = Tasks()
         self._hosted: dict[Key, Hosted] = {}
         for key, reflector in list(reflectors.items()):

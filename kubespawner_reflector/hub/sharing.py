@@ -77,15 +77,32 @@ class SharedReflectors(KubeSpawner):  # type: ignore[misc]
             summary("pods"),
             summary("events"),
         )
-        # Only a warning, since a hook or a profile may still add the labels.
-        own = self._build_pod_labels(self._expand_all(self.extra_labels))
-        if unmet := unmet_labels(option_of(classes["pods"], options["pods"], "labels"), own):
+        if labels := option_of(classes["pods"], options["pods"], "labels"):
+            self._check_labels(labels)
+
+    def _check_labels(self, labels: dict[str, str]) -> None:
+        """Only warns, since a hook or a profile may still add the labels."""
+        try:
+            own = self._build_pod_labels(self._expand_all(self.extra_labels))
+        except Exception:  # a site's labels may need what only a spawn has
+            return
+        if unmet := unmet_labels(labels, own):
             self.log.warning(
                 "The pod reflector's labels (%s) would not match this Hub's own pods, so spawns "
                 "will fail. Add them to c.KubeSpawner.extra_labels, or correct "
                 "c.ResumingPodReflector.labels.",
                 ", ".join(unmet),
             )
+
+    # KubeSpawner reads these from `reflectors`, which a subclass may have redeclared.
+    @property
+    def pod_reflector(self) -> Any:
+        return registry.reflectors.get(self._get_reflector_key("pods"))
+
+    @property
+    def event_reflector(self) -> Any:
+        key = self._get_reflector_key("events")
+        return registry.reflectors.get(key) if self.events_enabled else None
 
     def _get_reflector_key(self, kind: str) -> Key:
         scope = self._watch_scopes.get(kind)

@@ -53,6 +53,7 @@ class Spawn:
             )
         self.held.enter_context(sessions.get().kinds["events"].quota.pin(key))
         self.events.before_pod(spawner.event_reflector, key)
+        spawner._registry.creations.tell(key)
 
         with _recording_creation(spawner) as recorder:
             if not await create():

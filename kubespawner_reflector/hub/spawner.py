@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, aclosing
+from contextlib import ExitStack, aclosing, suppress
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,8 @@ from kubespawner import KubeSpawner
 from ..diagnostics.once import first_time
 from ..watch.checker import Absent
 from ..watch.protocol import Object
-from .deletion import delete_pod
+from ..watch.waiting import Listener
+from .deletion import Deletion, Superseded
 from .liveness import GONE, confirm, exit_status
 from .reflectors import ResumingPodReflector
 from .registry import Hosted
@@ -24,16 +25,40 @@ from .spawn import Spawn
 EVENTS_PATIENCE = 1.0
 
 
-class ReflectorMixin(SharedReflectors):
-    """Gives a KubeSpawner subclass the resuming reflectors.
-
-    Write `class MySpawner(SiteSpawner, ReflectorMixin)`. The other order works too.
-    """
+class ReflectorBase(SharedReflectors):
+    """What replaces parts of KubeSpawner, and so belongs beneath a site's overrides."""
 
     _spawn: Spawn | None = None
     _stopping: ExitStack | None = None
     _start_future: Any = None
     _progress_readers = 0
+
+    @property
+    def _active_spawn(self) -> Spawn | None:
+        return self._spawn if self._spawn and self._spawn.is_active else None
+
+    async def _wait_for_reflector(self, hosted: Hosted, patience: float = math.inf) -> None:
+        spawn = self._active_spawn
+        if held := spawn.held if spawn else self._stopping:  # a user is waiting
+            held.enter_context(hosted.reflector._driver.hurry())
+        if hosted.reflector.kind == "events" and (spawn or self._progress_readers):
+            patience = EVENTS_PATIENCE
+        await super()._wait_for_reflector(hosted, patience)
+
+    @property
+    def events(self) -> list[Object]:
+        """During a spawn, its own events so far. Otherwise all those of the pod's name."""
+        reflector = self.event_reflector
+        is_starting = self._start_future and not self._start_future.done()
+        # The Hub opens the progress stream before it calls `start()`, and reads it after.
+        if is_starting or self._active_spawn or self._spawn_pending or self._progress_readers:
+            return self._spawn.events.read(reflector) if self._spawn else []
+        return reflector.events_about(self.namespace, self.pod_name) if reflector else []
+
+
+class ReflectorMixin(ReflectorBase):
+    """Gives a KubeSpawner subclass the resuming reflectors: `class My(ReflectorMixin, Site)`."""
+
     #: The pod that we created or last saw alive.
     _pod_uid: str | None = None
     #: All that KubeSpawner's `poll()` depended on, when it last found the pod alive.
@@ -43,10 +68,6 @@ class ReflectorMixin(SharedReflectors):
     def _pod_key(self) -> str:
         return f"{self.namespace}/{self.pod_name}"
 
-    @property
-    def _active_spawn(self) -> Spawn | None:
-        return self._spawn if self._spawn and self._spawn.is_active else None
-
     async def poll(self) -> int | None:
         """As KubeSpawner's, but None whenever we cannot know.
 
@@ -54,36 +75,44 @@ class ReflectorMixin(SharedReflectors):
         takes an exception for "stopped".
         """
         try:
-            return None if self._active_spawn else await self._poll_pod()
+            if self._active_spawn:
+                return None
+            reflector = await self._start_watching_pods()
+            if self._polled and self._polled == self._poll_inputs(reflector):
+                return None  # without decoding the pod
+            with self._registry.creations.listen(self._pod_key) as respawn:
+                status = await self._poll_pod(reflector, respawn)
+            return None if respawn.heard or self._active_spawn else status
         except Exception as error:
             report = self.log.error if first_time("poll", type(error)) else self.log.debug
             report("Cannot poll %s, so assuming that it runs", self._pod_key, exc_info=error)
             return None
 
-    async def _poll_pod(self) -> int | None:
-        spawn = self._spawn
-        reflector: ResumingPodReflector = await self._start_watching_pods()
-        key, store = self._pod_key, reflector._store
+    def _poll_inputs(self, reflector: ResumingPodReflector) -> tuple[object, ...] | None:
+        entry, server = reflector._store.get(self._pod_key), self.server
+        address = server and (server.ip, server.port)
+        return (entry.uid, entry.resource_version, address) if entry else None
 
-        if entry := store.get(key):
-            server = self.server
-            polled = (entry.uid, entry.resource_version, server and (server.ip, server.port))
-            if polled == self._polled:
-                return None  # without decoding the pod
-            if exit_status(store.decode(entry)) is None:
-                self._pod_uid = entry.uid
-                status: int | None = await super().poll()
-                has_site_logic = super().poll.__func__ is not KubeSpawner.poll or self.get_pod_url
-                self._polled = polled if status is None and not has_site_logic else None
-                # A subclass may have awaited something, and the cache moved meanwhile.
-                if status is None or store.get(key) is entry:
-                    return status
+    async def _poll_pod(self, reflector: ResumingPodReflector, respawn: Listener) -> int | None:
+        key, store = self._pod_key, reflector._store
+        entry = store.get(key)
+        if entry and exit_status(pod := store.decode(entry)) is None:
+            self._pod_uid = entry.uid
+            if pod["status"]["phase"] != "Pending" and "containerStatuses" not in pod["status"]:
+                return None  # KubeSpawner would take this for an end
+            inputs = self._poll_inputs(reflector)
+            status: int | None = await super().poll()
+            has_site_logic = super().poll.__func__ is not KubeSpawner.poll or self.get_pod_url
+            self._polled = inputs if status is None and not has_site_logic else None
+            # A subclass may have awaited something, and the cache moved meanwhile.
+            if status is None or store.get(key) is entry:
+                return status
 
         answer = await confirm(reflector, key, self._pod_uid)
-        if answer is Absent.UNKNOWN or self._spawn not in (spawn, None):
+        if answer is Absent.UNKNOWN:
             return None
         status = GONE if isinstance(answer, Absent) else exit_status(answer)
-        if status is None:
+        if status is None or respawn.heard:
             return None
         entry = store.get(key)
         if isinstance(answer, Absent) or (
@@ -106,14 +135,6 @@ class ReflectorMixin(SharedReflectors):
         finally:
             spawn.finish()
 
-    async def _wait_for_reflector(self, hosted: Hosted, patience: float = math.inf) -> None:
-        spawn = self._active_spawn
-        if held := spawn.held if spawn else self._stopping:  # a user is waiting
-            held.enter_context(hosted.reflector._driver.hurry())
-        if hosted.reflector.kind == "events" and (spawn or self._progress_readers):
-            patience = EVENTS_PATIENCE
-        await super()._wait_for_reflector(hosted, patience)
-
     async def _make_create_pod_request(self, pod: Any, request_timeout: float) -> bool:
         create = partial(super()._make_create_pod_request, pod, request_timeout)
         spawn = self._active_spawn
@@ -124,16 +145,19 @@ class ReflectorMixin(SharedReflectors):
     ) -> bool:
         arguments = (pod_name, delete_options, grace_seconds, request_timeout)
         delete = partial(super()._make_delete_pod_request, *arguments)
-        return await delete_pod(self, f"{self.namespace}/{pod_name}", delete)
+        key = f"{self.namespace}/{pod_name}"
+        with self._registry.creations.listen(key) as respawn:
+            await Deletion(self, key, delete, respawn).run()
+        return True
 
-    async def stop(self, now: bool = False) -> None:
-        with ExitStack() as held:
+    async def stop(self, *args: Any, **kwargs: Any) -> None:
+        with ExitStack() as held, suppress(Superseded):
             self._stopping = held
             try:
-                await super().stop(now)
+                await super().stop(*args, **kwargs)
             finally:
                 self._stopping = None
-        self._forget_spawn()
+            self._forget_spawn()
 
     def clear_state(self) -> None:
         super().clear_state()
@@ -154,16 +178,6 @@ class ReflectorMixin(SharedReflectors):
                     yield step
         finally:
             self._progress_readers -= 1
-
-    @property
-    def events(self) -> list[Object]:
-        """During a spawn, its own events so far. Otherwise all those of the pod's name."""
-        reflector = self.event_reflector
-        is_starting = self._start_future and not self._start_future.done()
-        # The Hub opens the progress stream before it calls `start()`, and reads it after.
-        if is_starting or self._active_spawn or self._spawn_pending or self._progress_readers:
-            return self._spawn.events.read(reflector) if self._spawn else []
-        return reflector.events_about(self.namespace, self.pod_name) if reflector else []
 
 
 class ReflectorSpawner(ReflectorMixin, KubeSpawner):  # type: ignore[misc]

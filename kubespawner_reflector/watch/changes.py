@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import math
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from .protocol import Object
 from .store import Delta, Store
-from .waiting import Signal
+from .waiting import Listeners, Signal
 
 # A subscriber that is further behind than this gets one net change for each object.
 BACKLOG = 1000
@@ -80,29 +78,12 @@ class Subscription:
         self.close()
 
 
-class Listener:
-    """Remembers whether one object has changed, so that no change falls between two waits."""
-
-    def __init__(self) -> None:
-        self.heard = False
-        self._signal = Signal()
-
-    def tell(self) -> None:
-        self.heard = True
-        self._signal.notify()
-
-    async def wait(self, timeout: float = math.inf) -> bool:
-        """Wait for news that an earlier wait has not reported. Returns whether there is any."""
-        heard = await self._signal.until(lambda: self.heard, timeout)
-        self.heard = False
-        return heard
-
-
 class Changes:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._subscriptions: set[Subscription] = set()
-        self._listeners: dict[str, set[Listener]] = {}
+        self._listeners = Listeners()
+        self.listen = self._listeners.listen
 
     @property
     def has_subscribers(self) -> bool:
@@ -113,27 +94,13 @@ class Changes:
         self._subscriptions.add(subscription)
         return subscription
 
-    @contextmanager
-    def listen(self, key: str) -> Iterator[Listener]:
-        listener = Listener()
-        self._listeners.setdefault(key, set()).add(listener)
-        try:
-            yield listener
-        finally:
-            self._listeners[key].discard(listener)
-            if not self._listeners[key]:
-                del self._listeners[key]
-
     def publish(self, deltas: Iterable[Delta]) -> None:
         for delta in deltas:
-            for listener in self._listeners.get(delta.key, ()):
-                listener.tell()
+            self._listeners.tell(delta.key)
             for subscription in self._subscriptions:
                 subscription._push(delta)
 
     def close(self) -> None:
         for subscription in list(self._subscriptions):
             subscription.close()
-        for listeners in self._listeners.values():
-            for listener in listeners:
-                listener.tell()
+        self._listeners.tell_all()

@@ -9,6 +9,8 @@ from __future__ import annotations
 import asyncio
 import enum
 import time
+from collections.abc import Iterator
+from itertools import repeat
 
 import msgspec
 
@@ -63,6 +65,11 @@ class Checker:
         await asyncio.wait([task], timeout=QUEUE_SECONDS)
         return task.result() if task.done() and not task.cancelled() else Absent.UNKNOWN
 
+    def intervals(self) -> Iterator[float]:
+        """How long to wait for the watch before each check. Most waits are for a slow pod."""
+        yield from (self._grace, 1.5 * self._grace)
+        yield from repeat(2.5 * self._grace)
+
     def forget(self, key: str) -> None:
         """The object was just written, so an answer already on its way may be out of date."""
         self._asking.pop(key, None)
@@ -116,13 +123,14 @@ class Checker:
         if item is None:
             return cached is None
         if cached is None:
-            return not self._source.resource.selector.matches(msgspec.json.decode(item.body))
+            belongs = self._source.resource.selector.matches(msgspec.json.decode(item.body))
+            return not belongs or self._driver.store.table.is_partial
         return (cached.uid, cached.resource_version) == (item.uid, item.resource_version)
 
     async def _mend(self, key: str, cached: Entry | None, version: str | None) -> None:
         """Give the watch a moment, then reconnect it, and only then list."""
         driver = self._driver
-        as_of = time.monotonic()
+        as_of, lists = time.monotonic(), driver.list_count
         try:
             with driver.hurry(), driver.changes.listen(key) as news:
                 if driver.store.get(key) is not cached or await news.wait(self._grace / 2):
@@ -137,7 +145,13 @@ class Checker:
                     if overtaken or driver.machine.cursor == cursor:
                         break
                 failure = driver.machine.failure
-                if not (failure and failure.cause is Cause.THROTTLED):
+                # The watch is not to blame if it was closed for a list, or told to wait.
+                has_excuse = (
+                    driver.machine.has_list_pending
+                    or driver.list_count > lists
+                    or (failure and failure.cause is Cause.THROTTLED)
+                )
+                if not has_excuse:
                     driver.relist(ListReason.BEHIND, as_of)
         finally:
             self._mending.discard(key)

@@ -36,6 +36,7 @@ class Driver:
         self.is_running = False
         self.failure_count = 0
         self.failed_verb = "list"
+        self.list_count = 0
         #: When the latest request of each sort that succeeded was sent.
         self.watched_as_of = -math.inf
         self.consistent_as_of = -math.inf
@@ -80,7 +81,7 @@ class Driver:
         """Ask for a consistent list, unless one began after `as_of`."""
         if self._consistent_list_began < as_of:
             self.machine.request_list(reason, time.monotonic())
-            if self._watch:
+            if self._watch:  # if the list must wait, the next watch ends in time for it
                 self._watch.interrupt(WatchEnd.RELIST)
 
     async def run(self) -> None:
@@ -138,6 +139,7 @@ class Driver:
         differences = self.store.replace(staging)
         now = time.monotonic()
         self.machine.listed(version, now)
+        self.list_count += 1
         if step.not_older_than is None:
             self.consistent_as_of = began
         self._observer.listed(step, len(staging.table.entries), now - began)
@@ -186,7 +188,8 @@ class Driver:
 
     def _watch_settled(self) -> None:
         self.machine.watch_settled()
-        self._observer.watch_settled()
+        if self.machine.stale_seconds(time.monotonic()) is None:
+            self._observer.recovered()
         self.progress.notify()
 
     def _apply(self, frame: Changed | Bookmark) -> None:

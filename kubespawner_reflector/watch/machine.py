@@ -20,6 +20,7 @@ ROUTINE_GAP = 5.0
 # that, with the longest backoff, still has them caught up within 30 s.
 SPREAD_PER_PEER = 0.01
 LONGEST_SPREAD = 10.0
+LONGEST_REST = 10.0
 AUDIT_RETRY = 300.0
 
 
@@ -38,6 +39,10 @@ class ListReason(enum.Enum):
     BEHIND = "behind"
     AUDIT = "audit"
     REQUESTED = "requested"
+
+
+# Without these lists there is no cursor to watch from.
+_UNAVOIDABLE = (ListReason.INITIAL, ListReason.EXPIRED, ListReason.TOO_LARGE)
 
 
 class WatchEnd(enum.Enum):
@@ -112,7 +117,8 @@ class Machine:
         self._skip_stream = False
         self._expired_pages = 0
 
-        self._watch_began_at: str | None = None
+        self._watch_began = now
+        self._watch_cursor: str | None = None
         self._watch_settled = False
         self._cursor_strikes = 0
 
@@ -121,13 +127,21 @@ class Machine:
         return now - self._stale_at if now >= self._stale_at else None
 
     def wants_list(self, now: float) -> bool:
-        return bool(self._owed or self._requested or now >= self._audit_at)
+        return self._owed is not None or now >= self._optional_list_at
+
+    @property
+    def _optional_list_at(self) -> float:
+        """Until then the cursor may well work, so we watch."""
+        return min(self._audit_at, self._list_not_before if self._requested else math.inf)
+
+    @property
+    def has_list_pending(self) -> bool:
+        """Is one under way, or waiting for its time?"""
+        return bool(self._owed or self._requested)
 
     def ready_at(self, urgent: bool) -> float:
         """When the next step may begin. Someone who waits skips the backoff, not Retry-After."""
-        earliest = self._not_before
-        if self._owed or self._requested:
-            earliest = max(earliest, self._list_not_before)
+        earliest = max(self._not_before, self._list_not_before if self._owed else 0)
         return earliest if urgent else max(earliest, self._due_at)
 
     def request_list(self, reason: ListReason, now: float) -> None:
@@ -137,6 +151,10 @@ class Machine:
 
     def mark_stale(self, since: float) -> None:
         self._stale_at = min(self._stale_at, since)
+
+    def _mark_fresh(self, until: float) -> None:
+        if self._requested is not ListReason.BEHIND:
+            self._stale_at = until
 
     # Lists
 
@@ -174,10 +192,8 @@ class Machine:
         self.failure = self._owed = None
         self._skip_stream = False
         self._expired_pages = self._cursor_strikes = 0
-        if self._requested is not ListReason.BEHIND:
-            self._stale_at = now + ROUTINE_GAP
-        # However urgent things get, the server rests for as long as it worked.
-        self._list_not_before = now + min(now - self._list_began, LONGEST_SPREAD)
+        self._mark_fresh(until=now + ROUTINE_GAP)
+        self._rest_lists(0, now)
         self._schedule_audit(self._policy.audit_seconds, now)
 
     def list_failed(self, step: ListStep, failure: Failure, now: float) -> bool:
@@ -189,13 +205,27 @@ class Machine:
             self._expired_pages += 1
         elif failure.is_routine and step.not_older_than and self.cursor:
             self._owed = ListReason.TOO_LARGE
-        elif step.reason in (ListReason.AUDIT, ListReason.CURSOR_FAILING):
-            # These lists are optional, and the cursor may still work.
-            self._owed = None
-            self._cursor_strikes = 0
-            self._schedule_audit(min(self._policy.audit_seconds, AUDIT_RETRY), now)
-        self._back_off(failure, now)
+        elif step.reason not in _UNAVOIDABLE:
+            self._postpone(step.reason, failure, now)
+            return True
+        delay = self._back_off(failure, now)
+        if not (failure.needs_operator or failure.cause is Cause.CONNECTION):
+            # It may have cost the server dearly, and on a busy Hub someone is always waiting.
+            self._rest_lists(delay / 3, now)
         return True
+
+    def _postpone(self, reason: ListReason, failure: Failure, now: float) -> None:
+        self._owed = None
+        self._not_before = now + failure.retry_after
+        self._cursor_strikes = 0
+        self._schedule_audit(min(self._policy.audit_seconds, AUDIT_RETRY), now)
+        self._rest_lists(self._backoff.next_delay(now), now)
+        if reason in (ListReason.BEHIND, ListReason.REQUESTED):
+            self._requested = self._requested or reason
+
+    def _rest_lists(self, at_least: float, now: float) -> None:
+        """However urgent things get, the server rests for as long as it worked."""
+        self._list_not_before = now + max(at_least, min(now - self._list_began, LONGEST_REST))
 
     def _gives_up_streaming(self, failure: Failure) -> bool:
         if failure.is_routine or failure.cause is Cause.THROTTLED:
@@ -214,10 +244,11 @@ class Machine:
 
     def begin_watch(self, now: float) -> WatchStep:
         assert self.cursor is not None
-        self._watch_began_at = self.cursor
+        self._watch_began, self._watch_cursor = now, self.cursor
         self._watch_settled = False
         lifetime = self._policy.watch_seconds * self._rng.uniform(0.9, 1.0)
-        return WatchStep(self.cursor, max(1, math.ceil(min(lifetime, self._audit_at - now))))
+        lifetime = min(lifetime, self._optional_list_at - now)
+        return WatchStep(self.cursor, max(1, math.ceil(lifetime)))
 
     def advance(self, version: str) -> None:
         self.cursor = version
@@ -226,11 +257,11 @@ class Machine:
         """The watch has stayed open, so it is not one of those that get a 200 and then fail."""
         self._watch_settled = True
         self.failure = None
-        self._stale_at = math.inf
+        self._mark_fresh(until=math.inf)
 
     def watch_ended(self, end: WatchEnd, failure: Failure | None, now: float) -> Failure | None:
         """Returns the failure that this amounts to, if any."""
-        progressed = self.cursor != self._watch_began_at
+        progressed = self.cursor != self._watch_cursor
         if progressed:
             self._cursor_strikes = 0
         if end is WatchEnd.CLOSED and not (progressed or self._watch_settled):
@@ -254,17 +285,18 @@ class Machine:
             self._cursor_strikes = 0
         self.mark_stale(now if end in (WatchEnd.SILENT, WatchEnd.BEHIND) else now + ROUTINE_GAP)
         if end is WatchEnd.CLOSED:
-            # The pause keeps a server that ends each watch after one frame from spinning us.
-            self._not_before = now if self._watch_settled else now + self._backoff.initial / 4
+            # Or a gateway that ends each watch quickly would spin us.
+            self._not_before = self._watch_began + 2 * self._backoff.initial
             self._due_at = now + self._spread()
 
-    def _back_off(self, failure: Failure, now: float) -> None:
+    def _back_off(self, failure: Failure, now: float) -> float:
         self.failure = failure
         self.mark_stale(now)
         delay = self._backoff.next_delay(now)
         hurried = min(delay, self._backoff.initial * self._rng.uniform(1, 2))
         self._not_before = now + failure.retry_after + hurried
         self._due_at = now + failure.retry_after + max(delay, self._spread())
+        return delay
 
     def _spread(self) -> float:
         return self._rng.uniform(0, min(self._peers.count * SPREAD_PER_PEER, LONGEST_SPREAD))

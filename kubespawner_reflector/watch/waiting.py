@@ -8,7 +8,8 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -69,6 +70,48 @@ def _wake(waiters: list[asyncio.Future[None]]) -> None:
             future.set_result(None)
     if waiters:
         waiters[0].get_loop().call_soon(_wake, waiters)
+
+
+class Listener:
+    """Remembers whether there was news, so that none falls between two waits."""
+
+    def __init__(self) -> None:
+        self.heard = False
+        self._signal = Signal()
+
+    def tell(self) -> None:
+        self.heard = True
+        self._signal.notify()
+
+    async def wait(self, timeout: float = math.inf) -> bool:
+        """Wait for news that an earlier wait has not reported. Returns whether there is any."""
+        heard = await self._signal.until(lambda: self.heard, timeout)
+        self.heard = False
+        return heard
+
+
+class Listeners:
+    def __init__(self) -> None:
+        self._by_key: dict[str, set[Listener]] = {}
+
+    @contextmanager
+    def listen(self, key: str) -> Iterator[Listener]:
+        listener = Listener()
+        self._by_key.setdefault(key, set()).add(listener)
+        try:
+            yield listener
+        finally:
+            self._by_key[key].discard(listener)
+            if not self._by_key[key]:
+                del self._by_key[key]
+
+    def tell(self, key: str) -> None:
+        for listener in self._by_key.get(key, ()):
+            listener.tell()
+
+    def tell_all(self) -> None:
+        for key in self._by_key:
+            self.tell(key)
 
 
 class Tasks:

@@ -59,9 +59,11 @@ async def test_slow_and_frequent_lists_warn_once_each(make_spawner, proxy, caplo
     assert "were listed 5 times" in frequent
 
 
-async def test_recurring_429s_warn_once(make_spawner, proxy, caplog):
-    proxy.inject(Respond(429), verb="watch", times=8)
-    await start_watching(make_spawner)
+async def test_429s_add_up_over_namespaces_and_warn_once(make_spawner, proxy, caplog):
+    for i in range(8):
+        throttle = proxy.inject(Respond(429), verb="list", namespace=f"n{i}", times=1)
+        await make_spawner(namespace=f"n{i}").poll()
+        assert throttle.hits == 1
     assert len(logged(caplog, "answered 429 to 5 requests")) == 1
 
 

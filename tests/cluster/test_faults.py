@@ -250,7 +250,8 @@ async def test_nothing_is_left_behind(make_spawner, proxy, ending):
     spawner = make_spawner(reflector={"request_timeout": 600})
     before = asyncio.all_tasks()
     await watching(await spawner._start_watching_events())
-    await spawner._start_watching_pods()
+    pods = await spawner._start_watching_pods()
+    await asyncio.gather(*(pods._checker.ask(f"ns/{i}") for i in range(6)))  # fills the pool
     hang = proxy.inject(Hang(), verb="get")
     poll = asyncio.create_task(spawner.poll())
     await until(lambda: hang.hits)

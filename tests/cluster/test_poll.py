@@ -210,3 +210,10 @@ async def test_a_subclass_beneath_the_mixin_sees_every_poll(make_spawner, cluste
     await (await spawner._start_watching_pods()).wait_for(spawner._pod_key, bool)
     assert [await spawner.poll() for _ in range(4)] == [None, None, 42, None]
     assert logged(caplog, "assuming that it runs")
+
+
+async def test_a_running_pod_without_container_statuses(spawner, cluster):
+    pod = add_pod(cluster, spawner.namespace, spawner.pod_name)
+    cluster.patch(f"{objects.object_path(pod)}/status", {"status": {"phase": "Running"}})
+    await spawner.pod_reflector.wait_for(key_of(pod), lambda p: p and "Run" in p["status"]["phase"])
+    assert await spawner.poll() is None

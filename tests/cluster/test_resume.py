@@ -199,6 +199,8 @@ async def test_wait_for_ends_by_timeout_by_stop_or_despite_a_silent_watch(
     reflector = await start_reflector()
     with pytest.raises(asyncio.TimeoutError):
         await reflector.wait_for(f"{namespace}/a", bool, timeout=0.01)
+    with pytest.raises(ValueError, match="can never be cached"):
+        await reflector.wait_for("elsewhere/a", bool, timeout=1)
     proxy.stall_watches()
     add_pod(cluster, namespace, "a")
     assert (await reflector.wait_for(f"{namespace}/a", bool, timeout=20))["kind"] == "Pod"

@@ -5,14 +5,10 @@ import gc
 import weakref
 
 import pytest
-from kubespawner import KubeSpawner
-from kubespawner.spawner import PodReflector
 
 from kubespawner_reflector import (
     ConfigError,
     ReflectorError,
-    ReflectorMixin,
-    ResumingPodReflector,
 )
 from sandbox.faults import Respond
 
@@ -196,22 +192,3 @@ async def test_the_first_spawner_is_not_kept_alive(make_spawner, kubelet):
     del spawner
     await until(lambda: gc.collect() is not None and first() is None, timeout=5)
     assert reflector.is_fresh
-
-
-async def test_a_sites_reflector_classes_are_used(make_spawner):
-    class Configured(ResumingPodReflector):
-        pass
-
-    class WrittenForStock(PodReflector):
-        pass
-
-    class Site(KubeSpawner):
-        async def _start_watching_pods(self, replace=False):
-            return await self._start_reflector("pods", WrittenForStock, replace=replace)
-
-    spawner = make_spawner(
-        cls=type("Mixed", (Site, ReflectorMixin), {}), pod_reflector_class=Configured
-    )
-    assert await spawner.poll() == 1
-    assert isinstance(spawner.pod_reflector, Configured)
-    assert isinstance(spawner.pod_reflector, WrittenForStock)

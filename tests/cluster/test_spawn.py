@@ -1,6 +1,7 @@
 """Starting and stopping react to the pod at once, and heal a cache that is behind."""
 
 import asyncio
+import threading
 
 import kubespawner.spawner
 import pytest
@@ -8,8 +9,8 @@ from jupyterhub.utils import maybe_future
 
 from kubespawner_reflector import ReflectorError
 from sandbox import objects
-from sandbox.faults import Hang, Respond, Stall
-from sandbox.kubelet import bind, set_failed, set_running
+from sandbox.faults import DelayResponse, Hang, Respond, Stall
+from sandbox.kubelet import bind, set_failed, set_running, set_terminated
 
 from .helpers import (
     LISTS,
@@ -245,3 +246,47 @@ async def test_a_stop_waits_for_a_pod_that_was_never_cached(make_spawner, proxy,
     assert not stopping.done()
     cluster.remove(pod)
     await stopping
+
+
+@pytest.mark.parametrize("fault", [Respond(401), Respond(403), Respond(404, "<html>")], ids=str)
+async def test_one_bad_answer_to_a_delete_leaves_no_pod(make_spawner, proxy, cluster, fault):
+    spawner = make_spawner()
+    run_pod(cluster, spawner)
+    proxy.inject(fault, verb="delete", times=1)
+    await spawner.stop()
+    assert cluster.pod(spawner.namespace, spawner.pod_name) is None
+
+
+async def test_a_retried_delete_spares_the_next_pod(make_spawner, proxy, cluster):
+    old, new = make_spawner(), make_spawner()
+    crashed = set_terminated(cluster, run_pod(cluster, old), exit_code=137)
+    with proxy.inject(Respond(503), verb="delete") as refusal:
+        poll = asyncio.create_task(old.poll())
+        await until(lambda: refusal.hits)
+        cluster.remove(crashed)
+        starting, pod = await begin_spawn(new, cluster)
+    set_running(cluster, pod)
+    assert await poll is None  # or the Hub would stop the new server
+    await starting
+    assert cluster.pod(new.namespace, new.pod_name)
+
+
+async def test_a_slow_list_is_not_mistaken_for_a_watch_that_is_behind(make_spawner, proxy, cluster):
+    spawner = make_spawner(reflector={"check_seconds": 0.05})
+    reflector = await spawner._start_watching_pods()
+    answer = threading.Event()
+    proxy.inject(DelayResponse(answer), verb="list", resource="pods", times=1)
+    relisting = asyncio.create_task(reflector.relist())
+    await until(lambda: len([r for r in proxy.seen("list", "pods") if r.upstream_status]) == 2)
+    starting, pod = await begin_spawn(spawner, cluster)
+    set_running(cluster, pod)
+    await until(lambda: len(proxy.seen("get")) > 6)
+    answer.set()
+    await asyncio.gather(starting, relisting)
+    assert not reflector._driver.machine.has_list_pending
+    assert len(proxy.seen("list", "pods")) == 2
+
+
+async def test_fields_that_miss_the_pod_fail_the_spawn(make_spawner, kubelet):
+    with pytest.raises(ReflectorError, match=r"fields spec\.nodeName=elsewhere"):
+        await make_spawner(reflector={"fields": {"spec.nodeName": "elsewhere"}}).start()

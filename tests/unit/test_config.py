@@ -93,12 +93,13 @@ def test_the_more_specific_section_wins():
     assert options(config)["timeout_seconds"] == 9
 
 
-def test_labels_can_be_built_up_and_do_not_leak_to_events():
+def test_selectors_can_be_built_up_and_do_not_leak_to_events():
     c = Config()
     c.ResumingReflector.labels = {"a": "1"}
     c.PodReflector.labels.update({"b": "2"})
     assert options(c)["labels"] == options(c)["labels"] == {"a": "1", "b": "2"}
-    assert "labels" not in options(c, ResumingEventReflector)
+    c.ResourceReflector.fields = {"spec.nodeName": "a", "metadata.namespace!": "b"}
+    assert options(c, ResumingEventReflector) == {"fields": {"metadata.namespace!": "b"}}
 
 
 @pytest.mark.parametrize(
@@ -142,14 +143,14 @@ def test_enable_replaces_kubespawner(named):
 
 
 @pytest.mark.parametrize("named", [SiteSpawner, f"{__name__}.SiteSpawner"])
-def test_enable_goes_beneath_a_site_class_once(named):
+def test_enable_wraps_a_site_class_once(named):
     c = Config({"JupyterHub": {"spawner_class": named}})
     enable(c)
     enabled = c.JupyterHub.spawner_class
     enable(c)
     assert c.JupyterHub.spawner_class is enabled
     order = enabled.mro()
-    assert order.index(SiteSpawner) < order.index(ReflectorMixin) < order.index(KubeSpawner)
+    assert order.index(ReflectorMixin) < order.index(SiteSpawner) < order.index(KubeSpawner)
 
 
 @pytest.mark.parametrize("named", ["simple", "no.such.Spawner", "nothing", "", 3])

@@ -1,0 +1,92 @@
+"""Spawner subclasses that were written for stock KubeSpawner keep working."""
+
+import asyncio
+
+from kubespawner import KubeSpawner
+from kubespawner.spawner import PodReflector
+from traitlets.config import Config
+
+from kubespawner_reflector import ReflectorMixin, ResumingPodReflector, enable
+from sandbox.faults import Respond
+from sandbox.kubelet import set_running
+
+from .helpers import begin_spawn, run_pod, until
+
+
+def enabled(cls):
+    c = Config({"JupyterHub": {"spawner_class": cls}})
+    enable(c)
+    return c.JupyterHub.spawner_class
+
+
+async def test_a_poll_that_trusts_the_cache_is_guarded(make_spawner, proxy, cluster):
+    class Site(KubeSpawner):
+        async def poll(self):
+            await self._start_watching_pods()
+            return None if f"{self.namespace}/{self.pod_name}" in self.pod_reflector.pods else 1
+
+    spawner = make_spawner(cls=enabled(Site))
+    run_pod(cluster, spawner)
+    proxy.inject(Respond(503), verb="list")
+    assert await spawner.poll() is None
+
+
+async def test_work_after_the_create_request_precedes_the_wait(make_spawner, cluster):
+    done = asyncio.Event()
+
+    class Site(KubeSpawner):
+        async def _make_create_pod_request(self, pod, request_timeout):
+            created = await super()._make_create_pod_request(pod, request_timeout)
+            done.set()
+            return created
+
+    starting, pod = await begin_spawn(make_spawner(cls=enabled(Site)), cluster)
+    assert done.is_set()
+    set_running(cluster, pod)
+    await starting
+
+
+async def test_other_overrides_still_apply(make_spawner, kubelet):
+    class Site(KubeSpawner):
+        reflectors = {}  # noqa: RUF012
+
+        def _build_pod_labels(self, extra_labels):
+            return super()._build_pod_labels({"course": self.user_options["course"]})
+
+        async def _make_create_pod_request(self, pod, request_timeout):
+            await KubeSpawner._make_create_pod_request(plain, pod, request_timeout)
+            return True
+
+        async def start(self):
+            return await super().start()
+
+        @property
+        def events(self):
+            return [event for event in super().events if event["reason"] == "Pulled"]
+
+    spawner = make_spawner(cls=enabled(Site), reflector={"labels": {"course": "physics"}})
+    plain = make_spawner(cls=KubeSpawner)  # creates the pod through a client that is not ours
+    spawner.user_options = {"course": "physics"}
+    await spawner.start()
+    await until(lambda: spawner.events)
+    assert [event["reason"] for event in spawner.events] == ["Pulled"]
+    await spawner.stop()
+
+
+async def test_a_sites_reflector_classes_are_used(make_spawner):
+    class Configured(ResumingPodReflector):
+        pass
+
+    class WrittenForStock(PodReflector):
+        pass
+
+    class Site(KubeSpawner):
+        async def _start_watching_pods(self, replace=False):
+            return await self._start_reflector("pods", WrittenForStock, replace=replace)
+
+    spawner = make_spawner(
+        cls=type("Mixed", (Site, ReflectorMixin), {}), pod_reflector_class=Configured
+    )
+    assert await spawner.poll() == 1
+    assert isinstance(spawner.pod_reflector, Configured)
+    assert isinstance(spawner.pod_reflector, WrittenForStock)
