@@ -27,7 +27,9 @@ class ResumingPodReflector(PodReflector, ResumingReflector):  # type: ignore[mis
     _object_kind = "Pod"
 
     def _make_store(self, shared: KindState) -> Store:
-        return Store(remembered_deletions=REMEMBERED_DELETIONS, type_fields=_core_type("Pod"))
+        return Store(
+            shared.packer, remembered_deletions=REMEMBERED_DELETIONS, type_fields=_core_type("Pod")
+        )
 
 
 class ResumingEventReflector(EventReflector, ResumingReflector):  # type: ignore[misc]
@@ -57,7 +59,9 @@ class ResumingEventReflector(EventReflector, ResumingReflector):  # type: ignore
 
     def _make_store(self, shared: KindState) -> Store:
         limits = Limits(self.max_events_per_pod, self.max_events, shared.quota, self._warn_of_cap)
-        return Store(limits, type_fields=_core_type("Event"), complete=_complete_event)
+        return Store(
+            shared.packer, limits, type_fields=_core_type("Event"), complete=_complete_event
+        )
 
     def _warn_of_cap(self, limit: str) -> None:
         option = "max_events" if limit == "total" else "max_events_per_pod"

@@ -10,7 +10,10 @@ from collections.abc import Callable
 from ..errors import ReflectorError
 from ..reflector import ResumingReflector
 from ..watch.session import PerLoop
-from ..watch.waiting import Listeners, Tasks
+from ..watch.waiting import Listeners, Signal, Tasks
+
+# How long polls wait for a first list while no list receives anything.
+FIRST_LIST_PATIENCE = 30.0
 
 #: A kind, and a namespace or None for all of them. KubeSpawner's own keys have this shape.
 Key = tuple[str, str | None]
@@ -71,9 +74,13 @@ class Hosted:
     def __init__(self, reflector: ResumingReflector, tasks: Tasks, keep_last: bool) -> None:
         self.reflector = reflector
         self.created_at = self.used_at = time.monotonic()
+        #: True until the first list has ended, failed or stalled. `warmed_up` is then notified.
+        self.is_warming_up = True
+        self.warmed_up = Signal()
         self._is_leaving = False
         self._starting = tasks.start(self._start())
         self._starting.add_done_callback(lambda _: reflector._driver.progress.notify())
+        tasks.start(self._warm_up()).add_done_callback(self._end_warm_up)
         self.task = tasks.start(self._stay_while_used(keep_last))
 
     @property
@@ -89,12 +96,30 @@ class Hosted:
         with contextlib.suppress(ReflectorError):
             await self.reflector.start()
 
+    async def _warm_up(self) -> None:
+        driver = self.reflector._driver
+        patience = min(FIRST_LIST_PATIENCE, driver.source.request_timeout)
+
+        def is_over() -> bool:
+            return bool(driver.has_synced or driver.failure_count or not self.is_alive)
+
+        while not is_over():
+            quiet = time.monotonic() - max(self.created_at, driver.source.shared.listing_at)
+            if quiet >= patience:
+                return
+            await self.until(is_over, patience - quiet)
+
+    def _end_warm_up(self, task: object) -> None:
+        self.is_warming_up = False
+        self.warmed_up.notify()
+
     async def _stay_while_used(self, keep_last: bool) -> None:
         reflector, driver = self.reflector, self.reflector._driver
         idle_seconds = math.inf if reflector.omit_namespace else reflector.idle_seconds or math.inf
         try:
             while self.is_alive:
-                if driver.is_in_use or (keep_last and driver.source.shared.peers.count <= 1):
+                is_kept = keep_last and driver.source.shared.peers.count <= 1
+                if is_kept or driver.is_in_use or self.is_warming_up:
                     self.used_at = time.monotonic()
                 if (remaining := self.used_at + idle_seconds - time.monotonic()) <= 0:
                     break

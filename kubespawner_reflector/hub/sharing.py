@@ -21,9 +21,6 @@ from .config import ReflectorClass, check_names, config_scopes, option_of, read_
 from .reflectors import ResumingEventReflector, ResumingPodReflector
 from .registry import Hosted, Key, registries
 
-# How long a poll waits for a first list that neither ends nor fails.
-FIRST_LIST_PATIENCE = 30.0
-
 
 class SharedReflectors(KubeSpawner):  # type: ignore[misc]
     reflectors = registry.reflectors
@@ -141,13 +138,8 @@ class SharedReflectors(KubeSpawner):  # type: ignore[misc]
 
     async def _wait_for_reflector(self, hosted: Hosted, patience: float = math.inf) -> None:
         """Wait for the outcome of the first list. Later callers do not wait again."""
-        driver = hosted.reflector._driver
-        if not driver.has_synced:
-            patience = min(patience, FIRST_LIST_PATIENCE, driver.source.request_timeout)
-            await hosted.until(
-                lambda: driver.has_synced or driver.failure_count,
-                hosted.created_at + patience - time.monotonic(),
-            )
+        if hosted.is_warming_up and (left := hosted.created_at + patience - time.monotonic()) > 0:
+            await hosted.warmed_up.wait(left)
 
     def _create_reflector(
         self, key: Key, asked_for: type, kwargs: dict[str, Any]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, aclosing, suppress
 from functools import partial
@@ -11,6 +12,7 @@ from typing import Any
 from kubespawner import KubeSpawner
 
 from ..diagnostics.once import first_time
+from ..reflector import ResumingReflector
 from ..watch.checker import Absent
 from ..watch.protocol import Object
 from ..watch.waiting import Listener
@@ -75,11 +77,17 @@ class ReflectorMixin(ReflectorBase):
         takes an exception for "stopped".
         """
         try:
+            if hosted := self._registry.get(self._get_reflector_key("pods")):
+                hosted.used_at = time.monotonic()
+                if hosted.is_warming_up and not self._active_spawn:
+                    # A Hub that starts polls every server. Waiting any deeper than here would leave
+                    # so many frames that the garbage collector stalls the loop.
+                    await hosted.warmed_up.next()
+                elif self._polled and self._polled == self._poll_inputs(hosted.reflector):
+                    return None  # without decoding the pod
             if self._active_spawn:
                 return None
             reflector = await self._start_watching_pods()
-            if self._polled and self._polled == self._poll_inputs(reflector):
-                return None  # without decoding the pod
             with self._registry.creations.listen(self._pod_key) as respawn:
                 status = await self._poll_pod(reflector, respawn)
             return None if respawn.heard or self._active_spawn else status
@@ -88,7 +96,7 @@ class ReflectorMixin(ReflectorBase):
             report("Cannot poll %s, so assuming that it runs", self._pod_key, exc_info=error)
             return None
 
-    def _poll_inputs(self, reflector: ResumingPodReflector) -> tuple[object, ...] | None:
+    def _poll_inputs(self, reflector: ResumingReflector) -> tuple[object, ...] | None:
         entry, server = reflector._store.get(self._pod_key), self.server
         address = server and (server.ip, server.port)
         return (entry.uid, entry.resource_version, address) if entry else None
@@ -96,7 +104,7 @@ class ReflectorMixin(ReflectorBase):
     async def _poll_pod(self, reflector: ResumingPodReflector, respawn: Listener) -> int | None:
         key, store = self._pod_key, reflector._store
         entry = store.get(key)
-        if entry and exit_status(pod := store.decode(entry)) is None:
+        if entry and exit_status(pod := store.peek(entry)) is None:
             self._pod_uid = entry.uid
             if pod["status"]["phase"] != "Pending" and "containerStatuses" not in pod["status"]:
                 return None  # KubeSpawner would take this for an end

@@ -32,8 +32,8 @@ LAG_ALLOWANCE = 5
 
 
 class Absent(enum.Enum):
-    GONE = enum.auto()
-    UNKNOWN = enum.auto()
+    GONE = "gone"
+    UNKNOWN = "unknown"
 
 
 Answer = Object | Absent
@@ -62,8 +62,8 @@ class Checker:
         if not self._driver.is_running:
             return Absent.UNKNOWN
         task = self.check(key, urgent)
-        await asyncio.wait([task], timeout=QUEUE_SECONDS)
-        return task.result() if task.done() and not task.cancelled() else Absent.UNKNOWN
+        await asyncio.wait([task])
+        return Absent.UNKNOWN if task.cancelled() else task.result()
 
     def intervals(self) -> Iterator[float]:
         """How long to wait for the watch before each check. Most waits are for a slow pod."""
@@ -75,16 +75,18 @@ class Checker:
         self._asking.pop(key, None)
 
     async def _ask(self, key: str, ticket: Ticket) -> Answer:
+        task = asyncio.current_task()
+        assert task
+        timer = task.get_loop().call_later(QUEUE_SECONDS, task.cancel)
+        answer: Item | Absent = Absent.UNKNOWN
         try:
             answer = await self._get(key, ticket)
         finally:
-            if key in self._asking and self._asking[key][1] is ticket:
+            timer.cancel()
+            if key in self._asking and self._asking[key][0] is task:
                 del self._asking[key]
-        if isinstance(answer, Item):
-            self._observer.confirmed("found")
-            return msgspec.json.decode(answer.body, type=Object)
-        self._observer.confirmed("gone" if answer is Absent.GONE else "unknown")
-        return answer
+            self._observer.confirmed(answer.value if isinstance(answer, Absent) else "found")
+        return msgspec.json.decode(answer.body, type=Object) if isinstance(answer, Item) else answer
 
     async def _get(self, key: str, ticket: Ticket) -> Item | Absent:
         shared = self._source.shared
@@ -103,6 +105,7 @@ class Checker:
                     shared.failed_gets += 1
                     if shared.failed_gets >= GETS_IN_FLIGHT:
                         shared.gets_paused_until = time.monotonic() + FAILURE_PAUSE
+                        shared.gets.turn_away()
                 return Absent.UNKNOWN
             except Exception as error:
                 self._observer.crashed(error)

@@ -43,6 +43,11 @@ class Gate:
         if ticket in self._ordinary:
             self._urgent[ticket] = self._ordinary.pop(ticket)
 
+    def turn_away(self) -> None:
+        """Cancel all who wait, except the urgent."""
+        while self._ordinary:
+            self._ordinary.popitem()[1].cancel()
+
     @asynccontextmanager
     async def enter(self, ticket: Ticket) -> AsyncIterator[None]:
         admitted: asyncio.Future[None] = asyncio.get_running_loop().create_future()

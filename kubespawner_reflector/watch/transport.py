@@ -186,7 +186,10 @@ class _Chunks(AsyncIterator[bytes]):
         self._pacer = Pacer()
 
     async def __anext__(self) -> bytes:
-        await self._pacer.pace()
-        if chunk := await self._content.read(CHUNK_BYTES):
-            return chunk
-        raise StopAsyncIteration
+        if chunk := self._content.read_nowait(CHUNK_BYTES):
+            await self._pacer.pace()
+        elif chunk := await self._content.read(CHUNK_BYTES):
+            self._pacer.restart()
+        else:
+            raise StopAsyncIteration
+        return chunk

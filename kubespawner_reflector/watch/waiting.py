@@ -22,12 +22,15 @@ WAKE_BATCH = 64
 
 class Pacer:
     def __init__(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
         self._pause_at = time.monotonic() + TIME_SLICE
 
     async def pace(self) -> None:
         if time.monotonic() >= self._pause_at:
             await asyncio.sleep(0)
-            self._pause_at = time.monotonic() + TIME_SLICE
+            self.restart()
 
 
 class Signal:
@@ -41,12 +44,17 @@ class Signal:
             waiters, self._waiters = list(reversed(self._waiters)), {}
             _wake(waiters)
 
+    def next(self) -> asyncio.Future[None]:
+        """A future for the next `notify`. Lighter than `wait`, which matters to a crowd."""
+        future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiters[future] = None
+        return future
+
     async def wait(self, timeout: float = math.inf) -> None:
         """Return at the next `notify`, or after `timeout`."""
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[None] = loop.create_future()
+        future = self.next()
+        loop = future.get_loop()
         timer = loop.call_later(timeout, _wake, [future]) if timeout < math.inf else None
-        self._waiters[future] = None
         try:
             await future
         finally:

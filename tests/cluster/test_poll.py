@@ -8,6 +8,7 @@ from jupyterhub.objects import Server
 from kubespawner import KubeSpawner
 
 from kubespawner_reflector import ReflectorMixin
+from kubespawner_reflector.watch import checker
 from kubespawner_reflector.watch.session import GETS_IN_FLIGHT
 from sandbox import objects
 from sandbox.faults import Delay, DelayResponse, Hang, Refuse, Respond
@@ -45,6 +46,23 @@ async def test_a_first_list_that_hangs(make_spawner, proxy, cluster):
     run_pod(cluster, running)
     proxy.inject(Hang(), verb="list")
     assert await asyncio.gather(running.poll(), gone.poll()) == [None, 1]
+
+
+async def test_polls_wait_for_a_long_first_list_that_is_moving(make_spawner, proxy, cluster):
+    options = {"request_timeout": 1, "list_strategy": "paged", "page_size": 1}
+    spawners = [make_spawner(f"user{i}", reflector=options) for i in range(8)]
+    for spawner in spawners:
+        run_pod(cluster, spawner)
+    proxy.inject(Delay(0.2), verb="list")
+    assert set(await asyncio.gather(*(spawner.poll() for spawner in spawners))) == {None}
+    assert proxy.seen("get") == []
+
+
+async def test_a_get_that_nobody_waits_for_any_more_is_dropped(spawner, proxy, monkeypatch):
+    monkeypatch.setattr(checker, "QUEUE_SECONDS", 0.05)
+    proxy.inject(Hang(), verb="get")
+    assert await spawner.poll() is None
+    assert not spawner.pod_reflector._checker._asking
 
 
 async def test_a_pod_that_the_watch_has_not_shown(spawner, proxy, cluster):

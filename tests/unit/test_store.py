@@ -1,5 +1,6 @@
 import os
 
+from kubespawner_reflector.watch.packer import Packer
 from kubespawner_reflector.watch.store import ObjectView, Staging, Store
 from kubespawner_reflector.watch.table import Limits, Quota
 
@@ -7,7 +8,7 @@ from .samples import item, obj
 
 
 def filled(names, **options):
-    store = Store(**options)
+    store = Store(Packer(), **options)
     for name in names:
         store.put(item(name, about=name[0]), now=0)
     return store
@@ -18,7 +19,8 @@ def names(store):
 
 
 def test_readers_get_their_own_dicts():
-    view = ObjectView(filled("a"))
+    view = ObjectView(store := filled("a"))
+    store.peek(store.get("ns/a"))
     view["ns/a"]["metadata"].clear()
     assert view.copy() == {"ns/a": obj("a", about="a")}
 
@@ -85,7 +87,7 @@ def test_the_total_holds_across_stores_and_is_given_back():
 
 
 def test_large_entries_count_for_more():
-    store = Store(Limits(total=100))
+    store = Store(Packer(), Limits(total=100))
     for i in range(100):
         store.put(item(f"e{i}", annotations={"bulk": os.urandom(20_000).hex()}), now=0)
     assert 0 < sum(len(entry.packed) for entry in store.table.entries.values()) <= 100 * 2048

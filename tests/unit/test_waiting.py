@@ -8,6 +8,7 @@ import pytest
 from kubespawner_reflector.watch import changes, waiting
 from kubespawner_reflector.watch.changes import Changes
 from kubespawner_reflector.watch.gate import Gate, Ticket
+from kubespawner_reflector.watch.packer import Packer
 from kubespawner_reflector.watch.store import ObjectView, Store
 from kubespawner_reflector.watch.waiting import Signal
 
@@ -50,7 +51,7 @@ async def test_many_waiters_wake_in_batches():
 
 
 async def test_a_reused_name_is_a_deletion_and_an_addition():
-    feed = Changes(store := Store())
+    feed = Changes(store := Store(Packer()))
     store.put(item("a", uid="first"), 0)
     with feed.subscribe() as subscription:
         feed.publish(store.put(item("a", 2, uid="second"), 0))
@@ -66,7 +67,7 @@ async def test_a_reused_name_is_a_deletion_and_an_addition():
 async def test_a_slow_subscriber_holds_little_and_still_ends_up_right(seed, monkeypatch):
     monkeypatch.setattr(changes, "BACKLOG", 10)
     rng, mirror = random.Random(seed), {}
-    feed = Changes(store := Store())
+    feed = Changes(store := Store(Packer()))
     subscription = feed.subscribe()
 
     def backlog():
