@@ -304,7 +304,7 @@ def test_a_watch_that_misbehaves(doctor, proxy, namespace, fault, status, words)
 
 
 def test_a_selector_that_the_server_rejects(doctor, namespace):
-    config = ["c.ResumingReflector.fields = {'no.such': 'field'}"]
+    config = [f"c.{kind}Reflector.fields = {{'no.such': 'field'}}" for kind in ("Pod", "Event")]
     assert doctor("-n", namespace, config=config).named("problem") == ["pods watch", "events watch"]
 
 
