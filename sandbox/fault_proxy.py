@@ -179,6 +179,8 @@ class FaultProxy(Service):
         while self._writers or self._replies:
             for writer in self._writers:
                 writer.transport.abort()
+            for reply in self._replies:
+                reply.abort()
             await asyncio.sleep(0.005)
         await self._upstream.close()
 

@@ -84,11 +84,12 @@ class Deletion:
         key = self._key
         reflector._checker.forget(key)
         # A cache that never had the pod says nothing about its end.
-        needs_proof = (
-            key not in reflector.pods
-            and not saw_deletion(reflector, key, uid)
-            and not isinstance(await reflector._checker.ask(key, urgent=True), Absent)
-        )
+        needs_proof = key not in reflector.pods and not saw_deletion(reflector, key, uid)
+        if needs_proof:
+            first = await reflector._checker.ask(key, urgent=True)
+            # Without the right to GET, a fresh cache is the best that we have.
+            if first is Absent.GONE or (first is Absent.UNKNOWN and reflector.is_fresh):
+                needs_proof = False
         async with aclosing(look_at_pod(reflector, key, deadline)) as looks:
             async for cached, answer in looks:
                 self._require_current()

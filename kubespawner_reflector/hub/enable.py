@@ -66,10 +66,11 @@ def _with_plugin(spawner_class: type) -> type[ReflectorMixin]:
         return spawner_class
     if spawner_class is KubeSpawner:
         return ReflectorSpawner
+    site_classes = spawner_class.__mro__[: spawner_class.__mro__.index(KubeSpawner)]
     # Our guards go around the site's methods, and our reflectors and events beneath its overrides.
     return type(
         f"{spawner_class.__name__}WithReflector",
-        (ReflectorSpawner, spawner_class, ReflectorBase),
+        (ReflectorSpawner, *site_classes, ReflectorBase),
         {"__module__": spawner_class.__module__},
     )
 

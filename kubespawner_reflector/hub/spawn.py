@@ -6,7 +6,8 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 from jupyterhub.utils import maybe_future
 
@@ -15,15 +16,22 @@ from ..watch.failures import printable
 from ..watch.protocol import Object
 from ..watch.selector import unmet_labels
 from ..watch.session import sessions
+from ..watch.waiting import Signal
 from .pod_waits import PodLost, wait_for_pod
 from .reflectors import ResumingPodReflector
 from .spawn_events import SpawnEvents
+
+T = TypeVar("T")
 
 # A right that was only just granted, as by a hook, takes a moment to apply.
 ATTEMPTS_AT_RIGHTS = 4
 # The event that explains a failure comes by another watch, and may be a moment late.
 EXPLANATION_PATIENCE = 0.2
 WARNINGS_SHOWN = 3
+
+
+# Marks the tasks that a spawn runs in. Reflectors inherit it, so it must not lead to the spawner.
+_current_mark: ContextVar[object] = ContextVar("spawn", default=None)
 
 
 class Spawn:
@@ -33,10 +41,35 @@ class Spawn:
         self.events = SpawnEvents()
         #: Whatever must be undone when the spawn ends.
         self.held = ExitStack()
+        self._mark = object()
+        self._task: asyncio.Task[Any] | None = None
+        self._is_abandoned = False
+        self._ended = Signal()
 
-    def finish(self) -> None:
-        self.is_active = False
-        self.held.close()
+    async def run(self, start: Callable[[], Awaitable[T]]) -> T:
+        self._task = asyncio.current_task()
+        token = _current_mark.set(self._mark)
+        try:
+            return await start()
+        except asyncio.CancelledError:
+            if self._is_abandoned:
+                raise ReflectorError("The server was stopped while starting.") from None
+            raise
+        finally:
+            _current_mark.reset(token)
+            self.is_active = False
+            self.held.close()
+            self._ended.notify()
+
+    async def abandon(self) -> None:
+        """End the spawn before a stop, unless that is the spawn's own.
+
+        Older JupyterHubs leave a spawn running when it times out, and it could yet create its pod.
+        """
+        if self._task and _current_mark.get() is not self._mark:
+            self._is_abandoned = True
+            self._task.cancel()
+            await self._ended.until(lambda: not self.is_active)
 
     async def create_pod(self, pod: Any, create: Callable[[], Awaitable[bool]]) -> bool:
         """Run KubeSpawner's `create`, and then wait until the pod is as KubeSpawner needs it.

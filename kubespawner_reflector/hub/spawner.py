@@ -23,8 +23,8 @@ from .registry import Hosted
 from .sharing import SharedReflectors
 from .spawn import Spawn
 
-# Events are a nicety: a spawn waits no longer than this for their first list.
-EVENTS_PATIENCE = 1.0
+# How long a user waits for a first list that we can do without: any in a stop, events in a spawn.
+BRIEF_PATIENCE = 1.0
 
 
 class ReflectorBase(SharedReflectors):
@@ -43,8 +43,9 @@ class ReflectorBase(SharedReflectors):
         spawn = self._active_spawn
         if held := spawn.held if spawn else self._stopping:  # a user is waiting
             held.enter_context(hosted.reflector._driver.hurry())
-        if hosted.reflector.kind == "events" and (spawn or self._progress_readers):
-            patience = EVENTS_PATIENCE
+        is_for_progress = hosted.reflector.kind == "events" and (spawn or self._progress_readers)
+        if is_for_progress or self._stopping:
+            patience = BRIEF_PATIENCE
         await super()._wait_for_reflector(hosted, patience)
 
     @property
@@ -138,10 +139,7 @@ class ReflectorMixin(ReflectorBase):
     async def _start(self) -> Any:
         spawn = self._spawn = Spawn(self)
         self._pod_uid = self._polled = None
-        try:
-            return await super()._start()
-        finally:
-            spawn.finish()
+        return await spawn.run(super()._start)
 
     async def _make_create_pod_request(self, pod: Any, request_timeout: float) -> bool:
         create = partial(super()._make_create_pod_request, pod, request_timeout)
@@ -159,6 +157,8 @@ class ReflectorMixin(ReflectorBase):
         return True
 
     async def stop(self, *args: Any, **kwargs: Any) -> None:
+        if spawn := self._active_spawn:
+            await spawn.abandon()
         with ExitStack() as held, suppress(Superseded):
             self._stopping = held
             try:

@@ -73,6 +73,19 @@ async def test_a_stream_without_an_end_falls_back(
     assert len(logged(caplog)) == len(logged(caplog, "falls back to 'paged'")) == 1
 
 
+async def test_a_trickle_of_new_objects_does_not_keep_such_a_stream_alive(
+    make_reflector, proxy, cluster, namespace
+):
+    proxy.inject(NO_MARKER, verb="stream")
+    reflector = make_reflector(ResumingEventReflector, list_strategy="auto", request_timeout=1)
+    starting = asyncio.create_task(reflector.start())
+    for _ in range(50):
+        cluster.create(objects.event(objects.pod(namespace, "pod"), "message"))
+        if (await asyncio.wait([starting], timeout=0.2))[0]:
+            break
+    assert starting.done()
+
+
 async def test_lists_in_flight_are_bounded_and_a_waiting_user_goes_first(make_reflector, proxy):
     stall = proxy.inject(Stall(), verb="list", times=session.LISTS_IN_FLIGHT)
     reflectors = [make_reflector(namespace=f"queued-{i}") for i in range(30)]

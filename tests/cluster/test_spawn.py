@@ -290,3 +290,24 @@ async def test_a_slow_list_is_not_mistaken_for_a_watch_that_is_behind(make_spawn
 async def test_fields_that_miss_the_pod_fail_the_spawn(make_spawner, kubelet):
     with pytest.raises(ReflectorError, match=r"fields spec\.nodeName=elsewhere"):
         await make_spawner(reflector={"fields": {"spec.nodeName": "elsewhere"}}).start()
+
+
+async def test_a_stop_ends_a_spawn_that_could_yet_create_its_pod(make_spawner, proxy, cluster):
+    spawner = make_spawner()
+    slow_list = proxy.inject(Stall(), verb="list", resource="pods")
+    starting = spawner.start()
+    await until(lambda: slow_list.hits)
+    await spawner.stop()
+    with pytest.raises(ReflectorError, match="stopped while starting"):
+        starting.result()
+    assert proxy.seen("create") == []
+
+
+async def test_a_gateway_that_answers_404_to_everything_fools_no_stop(make_spawner, proxy, cluster):
+    spawner = make_spawner()
+    run_pod(cluster, spawner)
+    with proxy.outage(404):
+        stopping = asyncio.create_task(spawner.stop())
+        await until(lambda: len(proxy.seen("get")) > 1 or stopping.done())
+    await stopping
+    assert cluster.pod(spawner.namespace, spawner.pod_name) is None

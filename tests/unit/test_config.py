@@ -125,7 +125,11 @@ def test_what_stock_only_warned_of_is_still_only_a_warning(caplog, monkeypatch):
     assert "Did you mean c.ResumingPodReflector?" in caplog.text
 
 
-class SiteSpawner(KubeSpawner):
+class SiteParent(KubeSpawner):
+    events = ()
+
+
+class SiteSpawner(SiteParent):
     pass
 
 
@@ -149,6 +153,7 @@ def test_enable_wraps_a_site_class_once(named):
     enabled = c.JupyterHub.spawner_class
     enable(c)
     assert c.JupyterHub.spawner_class is enabled
+    assert enabled.events is SiteParent.events
     order = enabled.mro()
     assert order.index(ReflectorMixin) < order.index(SiteSpawner) < order.index(KubeSpawner)
 
