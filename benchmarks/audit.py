@@ -59,7 +59,7 @@ def _parse(entry: dict[str, str]) -> Audited:
     verb = request.verb if entry["verb"] in ("get", "list", "watch") else entry["verb"]
     if request.params.get("continue"):
         verb = "page"
-    elif request.params.get("limit") == "1":
+    elif request.is_count:
         verb = "count"
     return Audited(verb, request.resource, _time(entry["requestReceivedTimestamp"]))
 

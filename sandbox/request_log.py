@@ -42,6 +42,11 @@ class Request:
         verb = _verb(method, name, params) if resource else "other"
         return cls(method, url.path, verb, resource, namespace, name, params, headers)
 
+    @property
+    def is_count(self) -> bool:
+        """Whether it asks for a single object, to learn how many remain."""
+        return self.params.get("limit") == "1"
+
     def matches(
         self,
         verb: Verbs = None,
