@@ -127,12 +127,6 @@ class FaultProxy(Service):
         """Deliver what was held back, also from any other request that met `Stall`."""
         self._each(Reply.release, None, resource, namespace)
 
-    def send_to_watches(
-        self, data: bytes, resource: str | None = None, namespace: str | None = None
-    ) -> None:
-        """Put `data` between two frames, even on a stalled watch."""
-        self._each(lambda reply: reply.send(data), WATCHES, resource, namespace)
-
     def drop_frames(
         self, n: int, resource: str | None = None, namespace: str | None = None
     ) -> None:
