@@ -6,8 +6,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from logging import Logger
 
-from ..watch.session import PerLoop
-
 FIRST_REMINDER = 60.0
 LONGEST_REMINDER = 3600.0
 
@@ -53,6 +51,3 @@ class OutageLog:
                 del self._outages[trouble]
                 if recovered and outage.remind_at is not None:
                     log.info("The reflector cache is fresh again after %.0f s.", now - outage.began)
-
-
-outage_logs = PerLoop(OutageLog)

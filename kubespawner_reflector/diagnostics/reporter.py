@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from logging import Logger
 
+from ..runtime import first_time, shared
 from ..watch.driver import Driver
 from ..watch.failures import Cause, Failure, RequestFailed, printable
 from ..watch.machine import ListReason, ListStep, WatchEnd
 from . import metrics
 from .advice import Advisor
-from .once import first_time
-from .outages import outage_logs
+from .outages import OutageLog
 
 # Fewer failures in a row than this are a blip, such as one API server of several restarting.
 FAILURES_TO_WARN = 3
@@ -25,7 +25,7 @@ class Reporter:
         self._kind = kind
         self._scope = scope
         self._advisor = advisor
-        self._outages = outage_logs.get()
+        self._outages = shared(OutageLog)
         self._failures_in_a_row = 0
         self._received = metrics.RECEIVED_BYTES.labels(kind)
         self._uncounted: Driver | None = None

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from kubespawner.spawner import EventReflector, PodReflector
 
-from ..diagnostics.once import first_time
 from ..options import Count, Seconds
 from ..reflector import ResumingReflector
+from ..runtime import first_time
 from ..watch.machine import Strategy
 from ..watch.protocol import Object
 from ..watch.session import KindState

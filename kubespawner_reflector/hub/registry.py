@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 from ..errors import ReflectorError
 from ..reflector import ResumingReflector
-from ..watch.session import PerLoop
 from ..watch.waiting import Listeners, Signal, Tasks
 
 # How long polls wait for a first list while no list receives anything.
@@ -128,6 +127,3 @@ class Hosted:
             self._is_leaving = True
             self._starting.cancel()
             await reflector.stop()
-
-
-registries = PerLoop(Registry)

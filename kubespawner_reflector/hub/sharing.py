@@ -12,14 +12,14 @@ from traitlets import Type
 from traitlets.config import Config
 
 from .. import __about__
-from ..diagnostics.once import first_time
 from ..reflector import ResumingReflector
+from ..runtime import first_time, shared
 from ..watch.selector import unmet_labels
 from . import registry
 from .compatibility import require_compatible_kubespawner
 from .config import ReflectorClass, check_names, config_scopes, option_of, read_options
 from .reflectors import ResumingEventReflector, ResumingPodReflector
-from .registry import Hosted, Key, registries
+from .registry import Hosted, Key, Registry
 
 
 class SharedReflectors(KubeSpawner):  # type: ignore[misc]
@@ -39,7 +39,7 @@ class SharedReflectors(KubeSpawner):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         require_compatible_kubespawner()
         super().__init__(*args, **kwargs)
-        self._registry = registries.get()
+        self._registry = shared(Registry)
         classes, scopes = self._reflector_classes(), config_scopes(self.config, type(self))
         options = {kind: read_options(cls, scopes) for kind, cls in classes.items()}
         self._watch_scopes = {
@@ -171,7 +171,7 @@ class SharedReflectors(KubeSpawner):  # type: ignore[misc]
 
     @classmethod
     async def _stop_all_reflectors(cls) -> None:
-        await registries.get().stop_all()
+        await shared(Registry).stop_all()
         await super()._stop_all_reflectors()
 
 

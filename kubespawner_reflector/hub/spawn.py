@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 from jupyterhub.utils import maybe_future
 
 from ..errors import ReflectorError
+from ..runtime import shared
 from ..watch.failures import printable
 from ..watch.protocol import Object
 from ..watch.selector import unmet_labels
-from ..watch.session import sessions
+from ..watch.session import Session
 from ..watch.waiting import Signal
 from .pod_waits import PodLost, wait_for_pod
 from .reflectors import ResumingPodReflector
@@ -84,7 +85,7 @@ class Spawn:
                 "never see it. Add that to c.KubeSpawner.extra_labels, or correct "
                 "c.ResumingPodReflector.labels."
             )
-        self.held.enter_context(sessions.get().kinds["events"].quota.pin(key))
+        self.held.enter_context(shared(Session).kinds["events"].quota.pin(key))
         self.events.before_pod(spawner.event_reflector, key)
         spawner._registry.creations.tell(key)
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from kubespawner import KubeSpawner
 
-from ..diagnostics.once import first_time
 from ..reflector import ResumingReflector
+from ..runtime import first_time
 from ..watch.checker import Absent
 from ..watch.protocol import Object
 from ..watch.waiting import Listener
