@@ -3,8 +3,8 @@
 from .__about__ import version as __version__
 from .errors import ConfigError, ReflectorError
 from .hub.enable import enable
-from .hub.reflectors import ResumingEventReflector, ResumingPodReflector
 from .hub.spawner import ReflectorMixin, ReflectorSpawner
+from .kinds import ResumingEventReflector, ResumingPodReflector
 from .reflector import ResumingReflector
 from .watch.changes import Change, Subscription
 

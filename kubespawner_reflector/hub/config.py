@@ -17,9 +17,9 @@ from traitlets.config import Config
 from traitlets.config.loader import LazyConfigValue
 
 from ..errors import ConfigError
+from ..kinds import ResumingEventReflector, ResumingPodReflector
 from ..options import Option
 from ..reflector import ResumingReflector
-from .reflectors import ResumingEventReflector, ResumingPodReflector
 
 ReflectorClass = type[ResumingReflector]
 

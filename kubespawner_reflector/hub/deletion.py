@@ -12,14 +12,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from typing import Any
 
-from ..watch.backoff import Backoff
-from ..watch.checker import Absent
-from ..watch.failures import Cause
-from ..watch.transport import failure_of
-from ..watch.waiting import Listener
-from .liveness import saw_deletion
-from .pod_waits import look_at_pod
-from .reflectors import ResumingPodReflector
+from ..kinds import ResumingPodReflector
+from ..watch import Absent, Backoff, Cause, Listener, failure_of
 
 
 class Superseded(Exception):
@@ -39,7 +33,7 @@ class Deletion:
         """Run KubeSpawner's `delete`, and wait, so that its first look at the cache succeeds."""
         spawner = self._spawner
         reflector: ResumingPodReflector = await spawner._start_watching_pods()
-        cached = reflector._store.get(self._key)
+        cached = reflector.engine.version(self._key)
         uid = cached.uid if cached else spawner._pod_uid
         await self._send(reflector)
 
@@ -82,15 +76,15 @@ class Deletion:
     ) -> bool:
         """False if the pod proves not to be terminating: a gateway's 404 passes for success."""
         key = self._key
-        reflector._checker.forget(key)
+        reflector.engine.note_write(key)
         # A cache that never had the pod says nothing about its end.
-        needs_proof = key not in reflector.pods and not saw_deletion(reflector, key, uid)
+        needs_proof = key not in reflector.pods and not reflector.engine.saw_deleted(key, uid)
         if needs_proof:
-            first = await reflector._checker.ask(key, urgent=True)
+            first = await reflector.engine.confirm(key, urgent=True)
             # Without the right to GET, a fresh cache is the best that we have.
             if first is Absent.GONE or (first is Absent.UNKNOWN and reflector.is_fresh):
                 needs_proof = False
-        async with aclosing(look_at_pod(reflector, key, deadline)) as looks:
+        async with aclosing(reflector.engine.follow(key, deadline - time.monotonic())) as looks:
             async for cached, answer in looks:
                 self._require_current()
                 if cached or answer is Absent.GONE:

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import time
+from ..kinds import ResumingPodReflector
+from ..watch import Absent, Answer, Object
 
-from ..watch.checker import Absent, Answer
-from ..watch.protocol import Object
-from .reflectors import ResumingPodReflector
-
-# A deletion that we saw is no evidence for ever: the name can be used again.
-DELETION_TRUSTED_SECONDS = 300
 # What KubeSpawner reports for a pod that is gone.
 GONE = 1
 
@@ -27,17 +22,8 @@ def exit_status(pod: Object) -> int | None:
     return None
 
 
-def saw_deletion(reflector: ResumingPodReflector, key: str, uid: str | None) -> bool:
-    deletion = reflector._store.deletions.get(key)
-    return (
-        deletion is not None
-        and deletion.uid == uid
-        and time.monotonic() - deletion.seen_at < DELETION_TRUSTED_SECONDS
-    )
-
-
 async def confirm(reflector: ResumingPodReflector, key: str, uid: str | None) -> Answer:
     """The truth about a pod that the cache lacks or shows as ended. `uid` is the one we knew."""
-    if reflector.is_fresh and saw_deletion(reflector, key, uid):
+    if reflector.is_fresh and reflector.engine.saw_deleted(key, uid):
         return Absent.GONE
-    return await reflector._checker.ask(key)
+    return await reflector.engine.confirm(key)

@@ -9,10 +9,7 @@ from collections.abc import Callable
 
 from ..errors import ReflectorError
 from ..reflector import ResumingReflector
-from ..watch.waiting import Listeners, Signal, Tasks
-
-# How long polls wait for a first list while no list receives anything.
-FIRST_LIST_PATIENCE = 30.0
+from ..watch import Listeners, Signal, Tasks
 
 #: A kind, and a namespace or None for all of them. KubeSpawner's own keys have this shape.
 Key = tuple[str, str | None]
@@ -78,51 +75,34 @@ class Hosted:
         self.warmed_up = Signal()
         self._is_leaving = False
         self._starting = tasks.start(self._start())
-        self._starting.add_done_callback(lambda _: reflector._driver.progress.notify())
-        tasks.start(self._warm_up()).add_done_callback(self._end_warm_up)
+        tasks.start(reflector.engine.until_first_list()).add_done_callback(self._end_warm_up)
         self.task = tasks.start(self._stay_while_used(keep_last))
 
     @property
     def is_alive(self) -> bool:
-        return not self._is_leaving and (self.reflector._is_running or not self._starting.done())
-
-    async def until(self, condition: Callable[[], object], timeout: float) -> None:
-        progress = self.reflector._driver.progress
-        await progress.until(lambda: condition() or not self.is_alive, timeout)
+        is_running = self.reflector.engine.status.is_running
+        return not self._is_leaving and (is_running or not self._starting.done())
 
     async def _start(self) -> None:
         # After a refusal it keeps trying, and tells whoever needs it.
         with contextlib.suppress(ReflectorError):
             await self.reflector.start()
 
-    async def _warm_up(self) -> None:
-        driver = self.reflector._driver
-        patience = min(FIRST_LIST_PATIENCE, driver.source.request_timeout)
-
-        def is_over() -> bool:
-            return bool(driver.has_synced or driver.failure_count or not self.is_alive)
-
-        while not is_over():
-            quiet = time.monotonic() - max(self.created_at, driver.source.shared.listing_at)
-            if quiet >= patience:
-                return
-            await self.until(is_over, patience - quiet)
-
     def _end_warm_up(self, task: object) -> None:
         self.is_warming_up = False
         self.warmed_up.notify()
 
     async def _stay_while_used(self, keep_last: bool) -> None:
-        reflector, driver = self.reflector, self.reflector._driver
+        reflector, engine = self.reflector, self.reflector.engine
         idle_seconds = math.inf if reflector.omit_namespace else reflector.idle_seconds or math.inf
         try:
             while self.is_alive:
-                is_kept = keep_last and driver.source.shared.peers.count <= 1
-                if is_kept or driver.is_in_use or self.is_warming_up:
+                is_kept = keep_last and sum(kind == reflector.kind for kind, _ in reflectors) <= 1
+                if is_kept or engine.is_in_use or self.is_warming_up:
                     self.used_at = time.monotonic()
                 if (remaining := self.used_at + idle_seconds - time.monotonic()) <= 0:
                     break
-                await self.until(lambda: False, remaining)
+                await engine.until(lambda _: False, remaining)
         finally:
             self._is_leaving = True
             self._starting.cancel()

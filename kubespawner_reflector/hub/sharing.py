@@ -12,13 +12,13 @@ from traitlets import Type
 from traitlets.config import Config
 
 from .. import __about__
+from ..kinds import ResumingEventReflector, ResumingPodReflector
 from ..reflector import ResumingReflector
 from ..runtime import first_time, shared
-from ..watch.selector import unmet_labels
+from ..watch import Cause, unmet_labels
 from . import registry
 from .compatibility import require_compatible_kubespawner
 from .config import ReflectorClass, check_names, config_scopes, option_of, read_options
-from .reflectors import ResumingEventReflector, ResumingPodReflector
 from .registry import Hosted, Key, Registry
 
 
@@ -123,7 +123,7 @@ class SharedReflectors(KubeSpawner):  # type: ignore[misc]
         may_narrow = key[1] is None and self._watch_scopes[kind] == "auto"
         if may_narrow and _was_never_allowed(hosted.reflector):
             hosted = await self._narrow_scope(hosted, reflector_class, kwargs)
-        if replace and not is_new and hosted.reflector._is_running:
+        if replace and not is_new and hosted.reflector.engine.status.is_running:
             await hosted.reflector.relist()
         return hosted.reflector
 
@@ -153,9 +153,9 @@ class SharedReflectors(KubeSpawner):  # type: ignore[misc]
 
     async def _narrow_scope(self, wide: Hosted, asked_for: type, kwargs: dict[str, Any]) -> Hosted:
         """Fall back for good only if a namespace works, since a 403 for everything may pass."""
-        kind, refusal = wide.reflector.kind, wide.reflector._refusal
+        kind, refusal = wide.reflector.kind, wide.reflector.engine.status.refusal
         narrow = await self._use_reflector((kind, self.namespace), asked_for, kwargs)
-        if narrow.reflector._driver.has_synced and kind not in self._registry.narrowed:
+        if narrow.reflector.engine.status.is_synced and kind not in self._registry.narrowed:
             if not _was_never_allowed(wide.reflector):
                 return wide
             self._registry.narrowed.add(kind)
@@ -176,7 +176,10 @@ class SharedReflectors(KubeSpawner):  # type: ignore[misc]
 
 
 def _was_never_allowed(reflector: ResumingReflector) -> bool:
-    return not reflector._driver.has_watched and reflector._is_forbidden
+    status = reflector.engine.status
+    return bool(
+        not status.has_watched and status.failure and status.failure.cause is Cause.FORBIDDEN
+    )
 
 
 def _combine(asked_for: type, configured: ReflectorClass) -> ReflectorClass:

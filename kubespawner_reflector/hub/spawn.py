@@ -12,14 +12,9 @@ from typing import Any, TypeVar
 from jupyterhub.utils import maybe_future
 
 from ..errors import ReflectorError
-from ..runtime import shared
-from ..watch.failures import printable
-from ..watch.protocol import Object
-from ..watch.selector import unmet_labels
-from ..watch.session import Session
-from ..watch.waiting import Signal
+from ..kinds import ResumingPodReflector
+from ..watch import Object, Signal, Status, printable, unmet_labels
 from .pod_waits import PodLost, wait_for_pod
-from .reflectors import ResumingPodReflector
 from .spawn_events import SpawnEvents
 
 T = TypeVar("T")
@@ -85,14 +80,15 @@ class Spawn:
                 "never see it. Add that to c.KubeSpawner.extra_labels, or correct "
                 "c.ResumingPodReflector.labels."
             )
-        self.held.enter_context(shared(Session).kinds["events"].quota.pin(key))
+        if events := spawner.event_reflector:
+            self.held.enter_context(events.engine.keep_events_about(key))
         self.events.before_pod(spawner.event_reflector, key)
         spawner._registry.creations.tell(key)
 
         with _recording_creation(spawner) as recorder:
             if not await create():
                 return False
-        reflector._checker.forget(key)
+        reflector.engine.note_write(key)
         uid, created = recorder.identity or await self._identify(reflector, key)
         spawner._pod_uid = uid
         self.events.follow_pod(key, uid, created)
@@ -117,15 +113,14 @@ class Spawn:
             is_usable = await _proves_usable(reflector, deadline)
             if is_usable and reflector == self._spawner.pod_reflector:
                 return reflector
-        failure = reflector._driver.machine.failure
-        why = failure.message if failure else "the list has not finished"
-        raise ReflectorError(
-            f"{reflector._refusal or f'Cannot list pods in {reflector._scope} ({why})'}."
+        unfinished = (
+            f"Cannot list pods in {reflector.engine.resource.scope} (the list has not finished)"
         )
+        raise ReflectorError(f"{reflector.engine.status.problem or unfinished}.")
 
     async def _identify(self, reflector: ResumingPodReflector, key: str) -> tuple[str, str]:
         """For a subclass that creates the pod without `self.api`."""
-        answer = await reflector._checker.ask(key, urgent=True)
+        answer = await reflector.engine.confirm(key, urgent=True)
         if isinstance(answer, dict):
             return answer["metadata"]["uid"], answer["metadata"]["creationTimestamp"]
         raise ReflectorError(f"Cannot read pod {key} after creating it.")
@@ -162,18 +157,18 @@ class Spawn:
 
 async def _proves_usable(reflector: ResumingPodReflector, deadline: float) -> bool:
     """Wait until it has listed and tried a watch, or is refused anew. An outage is waited out."""
-    driver = reflector._driver
-    failures = driver.failure_count
+    engine, failures = reflector.engine, reflector.engine.status.failure_count
 
-    def is_usable() -> bool:
-        has_tried_watching = driver.has_watched or driver.machine.failure is not None
-        return driver.has_synced and has_tried_watching and not reflector._refusal
+    def is_usable(status: Status) -> bool:
+        return bool(
+            status.is_synced and (status.has_watched or status.failure) and not status.refusal
+        )
 
-    await reflector._until(
-        lambda: is_usable() or (reflector._refusal and driver.failure_count > failures),
+    await engine.until(
+        lambda status: is_usable(status) or (status.refusal and status.failure_count > failures),
         deadline - time.monotonic(),
     )
-    return is_usable()
+    return is_usable(engine.status)
 
 
 class _CreationRecorder:

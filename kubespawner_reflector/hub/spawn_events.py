@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..watch.protocol import Object
-from .reflectors import ResumingEventReflector, in_order
+from ..kinds import ResumingEventReflector, in_order
+from ..watch import Object
 
 
 class SpawnEvents:
@@ -17,19 +17,17 @@ class SpawnEvents:
 
     def before_pod(self, reflector: ResumingEventReflector | None, key: str) -> None:
         """Note what an earlier pod of this name left behind."""
-        entries = reflector._store.about(key) if reflector else {}
-        self._earlier = {name: entry.resource_version for name, entry in entries.items()}
+        self._earlier = reflector.engine.about(key) if reflector else {}
 
     def follow_pod(self, key: str, uid: str, created: str) -> None:
         self._key, self._uid, self._created = key, uid, created
 
     def read(self, reflector: ResumingEventReflector | None) -> list[Object]:
         if reflector and self._key and len(self._events) < reflector.max_events_per_pod:
-            store = reflector._store
             unseen = {
-                name: store.decode(entry)
-                for name, entry in store.about(self._key).items()
-                if name not in self._taken and entry.resource_version != self._earlier.get(name)
+                name: reflector.resources[name]
+                for name, version in reflector.engine.about(self._key).items()
+                if name not in self._taken and version != self._earlier.get(name)
             }
             ours = {name: event for name, event in unseen.items() if self._is_ours(name, event)}
             self._taken.update(ours)

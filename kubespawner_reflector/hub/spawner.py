@@ -11,14 +11,12 @@ from typing import Any
 
 from kubespawner import KubeSpawner
 
+from ..kinds import ResumingPodReflector
 from ..reflector import ResumingReflector
 from ..runtime import first_time
-from ..watch.checker import Absent
-from ..watch.protocol import Object
-from ..watch.waiting import Listener
+from ..watch import Absent, Listener, Object
 from .deletion import Deletion, Superseded
 from .liveness import GONE, confirm, exit_status
-from .reflectors import ResumingPodReflector
 from .registry import Hosted
 from .sharing import SharedReflectors
 from .spawn import Spawn
@@ -42,7 +40,7 @@ class ReflectorBase(SharedReflectors):
     async def _wait_for_reflector(self, hosted: Hosted, patience: float = math.inf) -> None:
         spawn = self._active_spawn
         if held := spawn.held if spawn else self._stopping:  # a user is waiting
-            held.enter_context(hosted.reflector._driver.hurry())
+            held.enter_context(hosted.reflector.engine.priority())
         is_for_progress = hosted.reflector.kind == "events" and (spawn or self._progress_readers)
         if is_for_progress or self._stopping:
             patience = BRIEF_PATIENCE
@@ -98,14 +96,14 @@ class ReflectorMixin(ReflectorBase):
             return None
 
     def _poll_inputs(self, reflector: ResumingReflector) -> tuple[object, ...] | None:
-        entry, server = reflector._store.get(self._pod_key), self.server
+        entry, server = reflector.engine.version(self._pod_key), self.server
         address = server and (server.ip, server.port)
         return (entry.uid, entry.resource_version, address) if entry else None
 
     async def _poll_pod(self, reflector: ResumingPodReflector, respawn: Listener) -> int | None:
-        key, store = self._pod_key, reflector._store
-        entry = store.get(key)
-        if entry and exit_status(pod := store.peek(entry)) is None:
+        key, engine = self._pod_key, reflector.engine
+        entry = engine.version(key)
+        if entry and exit_status(pod := engine.objects[key]) is None:
             self._pod_uid = entry.uid
             if pod["status"]["phase"] != "Pending" and "containerStatuses" not in pod["status"]:
                 return None  # KubeSpawner would take this for an end
@@ -114,7 +112,7 @@ class ReflectorMixin(ReflectorBase):
             has_site_logic = super().poll.__func__ is not KubeSpawner.poll or self.get_pod_url
             self._polled = inputs if status is None and not has_site_logic else None
             # A subclass may have awaited something, and the cache moved meanwhile.
-            if status is None or store.get(key) is entry:
+            if status is None or engine.version(key) == entry:
                 return status
 
         answer = await confirm(reflector, key, self._pod_uid)
@@ -123,7 +121,7 @@ class ReflectorMixin(ReflectorBase):
         status = GONE if isinstance(answer, Absent) else exit_status(answer)
         if status is None or respawn.heard:
             return None
-        entry = store.get(key)
+        entry = engine.version(key)
         if isinstance(answer, Absent) or (
             entry and entry.resource_version == answer["metadata"]["resourceVersion"]
         ):

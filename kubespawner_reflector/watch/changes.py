@@ -84,6 +84,7 @@ class Changes:
         self._subscriptions: set[Subscription] = set()
         self._listeners = Listeners()
         self.listen = self._listeners.listen
+        self.callbacks: list[Callable[[str], None]] = []
 
     @property
     def has_subscribers(self) -> bool:
@@ -97,6 +98,8 @@ class Changes:
     def publish(self, deltas: Iterable[Delta]) -> None:
         for delta in deltas:
             self._listeners.tell(delta.key)
+            for callback in self.callbacks:
+                callback(delta.key)
             for subscription in self._subscriptions:
                 subscription._push(delta)
 

@@ -57,7 +57,7 @@ async def test_a_read_decodes_only_that_pods_events_in_time_order(
     post(cluster, pod, "second", lastTimestamp="2026-01-01T00:00:02Z")
     post(cluster, pod, "first", lastTimestamp="2026-01-01T00:00:01Z")
     post(cluster, objects.pod(namespace, "other"), "other")
-    store, decoded = (await spawner._start_watching_events())._store, []
+    store, decoded = (await spawner._start_watching_events()).engine._store, []
     decode = store.decode
     monkeypatch.setattr(store, "decode", lambda entry: decoded.append(entry) or decode(entry))
     assert messages(spawner.events) == ["first", "second"]

@@ -122,7 +122,7 @@ async def test_the_request_budget(
     await pods.start()
     await events.start()
     held_back = counter("throttled_seconds_total", kind="pods", by="budget")
-    await asyncio.gather(*(pods._checker.ask(f"{pods.namespace}/p{i}") for i in range(8)))
+    await asyncio.gather(*(pods.engine.confirm(f"{pods.namespace}/p{i}") for i in range(8)))
 
     assert (held_back() > 0.5) is is_limited
     if is_limited:

@@ -62,17 +62,17 @@ async def test_a_get_that_nobody_waits_for_any_more_is_dropped(spawner, proxy, m
     monkeypatch.setattr(checker, "QUEUE_SECONDS", 0.05)
     proxy.inject(Hang(), verb="get")
     assert await spawner.poll() is None
-    assert not spawner.pod_reflector._checker._asking
+    assert not spawner.pod_reflector.engine._checker._asking
 
 
 async def test_a_pod_that_the_watch_has_not_shown(spawner, proxy, cluster):
-    cursor = spawner.pod_reflector._driver.machine.cursor
+    cursor = spawner.pod_reflector.engine._driver.machine.cursor
     found = counter("confirmations_total", kind="pods", outcome="found")
     proxy.stall_watches()
     run_pod(cluster, spawner)
     assert await spawner.poll() is None
     assert found() == 1
-    assert spawner.pod_reflector._driver.machine.cursor == cursor
+    assert spawner.pod_reflector.engine._driver.machine.cursor == cursor
 
 
 async def test_a_poll_that_finds_the_cache_behind_mends_it(make_spawner, proxy, cluster):
@@ -158,7 +158,7 @@ async def test_an_ended_pod_gives_its_exit_code_and_is_deleted(spawner, cluster)
 async def test_a_404_from_before_a_spawn_does_not_condemn_it(spawner, proxy, cluster):
     answer = threading.Event()
     proxy.inject(DelayResponse(answer), verb="get", times=1)
-    spawner.pod_reflector._driver.source.request_timeout = 60
+    spawner.pod_reflector.engine._driver.source.request_timeout = 60
     poll = asyncio.create_task(spawner.poll())
     await until(lambda: proxy.seen("get") and proxy.seen("get")[0].upstream_status)
     proxy.stall_watches()
@@ -203,7 +203,7 @@ async def test_an_unchanged_pod_is_not_decoded_but_a_changed_url_is_noticed(
     await cached_as_running(spawner, cluster)
     spawner.server = Server(ip="127.0.0.1", port=8888)
     await spawner.poll()
-    store, decoded = spawner.pod_reflector._store, []
+    store, decoded = spawner.pod_reflector.engine._store, []
     decode = store.decode
     monkeypatch.setattr(store, "decode", lambda entry: decoded.append(entry) or decode(entry))
     assert await spawner.poll() is None

@@ -92,7 +92,7 @@ async def test_the_api_server_is_killed_and_then_terminated(
         proxy.clear()
         proxy.stall_watches()
         add_pod(cluster, namespace, f"missed-{kill}".lower())
-        cursor = reflector._driver.machine.cursor
+        cursor = reflector.engine._driver.machine.cursor
         await asyncio.to_thread(plane.restart_apiserver, kill)
         proxy.cut_watches()
         await caught_up(reflector, cluster, namespace)
@@ -231,7 +231,7 @@ async def test_any_kind(start_reflector, cluster, namespace, how):
 async def test_a_kind_without_namespaces(start_reflector, namespace):
     options = {"kind": "namespaces", "api_version": "v1", "omit_namespace": True}
     reflector = await start_reflector(ResumingReflector, **options)
-    assert (await reflector._checker.ask(namespace))["metadata"]["name"] == namespace
+    assert (await reflector.engine.confirm(namespace))["metadata"]["name"] == namespace
     assert namespace in reflector.resources
 
 

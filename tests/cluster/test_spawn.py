@@ -283,7 +283,7 @@ async def test_a_slow_list_is_not_mistaken_for_a_watch_that_is_behind(make_spawn
     await until(lambda: len(proxy.seen("get")) > 6)
     answer.set()
     await asyncio.gather(starting, relisting)
-    assert not reflector._driver.machine.has_list_pending
+    assert not reflector.engine._driver.machine.has_list_pending
     assert len(proxy.seen("list", "pods")) == 2
 
 
