@@ -6,14 +6,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from traitlets import TraitError, TraitType
 from traitlets.config import Config
 
 from ..errors import ConfigError
-from ..hub.config import ReflectorClass, check_names, config_scopes, option_of, read_options
-from ..hub.enable import enable, named_spawner, reflector_classes
+from ..hub.config import KindConfig, resolve, spawner_option
+from ..hub.enable import enable, named_spawner
 from ..hub.spawner import ReflectorMixin
-from ..watch.selector import Selector
+from ..watch import Selector
 
 NAMESPACE_PATTERN = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
@@ -32,17 +31,12 @@ _SPAWNER_OPTIONS = (
 
 
 @dataclass(frozen=True)
-class Kind:
+class Kind(KindConfig):
     """One reflector's settings."""
 
     name: str
-    cls: ReflectorClass
-    options: dict[str, Any]
     #: What KubeSpawner adds to the configured selector.
     own_selector: Selector
-
-    def __getitem__(self, option: str) -> Any:
-        return option_of(self.cls, self.options, option)
 
     @property
     def selector(self) -> Selector:
@@ -65,12 +59,12 @@ def read(c: Config) -> HubConfig:
     has_plugin = issubclass(named_spawner(c), ReflectorMixin)
     enable(c)
     spawner_class = c.JupyterHub.spawner_class
-    spawner = {name: _spawner_option(c, spawner_class, name) for name in _SPAWNER_OPTIONS}
+    spawner = {name: spawner_option(c, spawner_class, name) for name in _SPAWNER_OPTIONS}
     namespace = spawner["namespace"]
     if namespace and not re.fullmatch(NAMESPACE_PATTERN, namespace):
         raise ConfigError(f"c.KubeSpawner.namespace must be a namespace's name, not {namespace!r}")
 
-    classes, scopes = reflector_classes(c, spawner_class), config_scopes(c, spawner_class)
+    resolved = resolve(c, spawner_class)
     watched = {"pods": Selector({"component": spawner["component_label"]}, {})}
     if spawner["events_enabled"]:
         watched["events"] = Selector({}, {"involvedObject.kind": "Pod"})
@@ -79,24 +73,8 @@ def read(c: Config) -> HubConfig:
         spawner=spawner,
         internal_ssl=bool(c.JupyterHub.get("internal_ssl")),
         kinds=[
-            Kind(name, classes[name], read_options(classes[name], scopes), selector)
+            Kind(resolved.kinds[name].cls, resolved.kinds[name].options, name, selector)
             for name, selector in watched.items()
         ],
-        warnings=check_names(list(classes.values()), scopes),
+        warnings=resolved.warnings,
     )
-
-
-def _spawner_option(c: Config, spawner_class: Any, name: str) -> Any:
-    trait = getattr(spawner_class, name)
-    if not isinstance(trait, TraitType):  # a subclass fixes it, or computes it for each user
-        return None if isinstance(trait, property) else trait
-    for section in reversed(spawner_class.section_names()):
-        if name in c.get(section, {}):
-            value = c[section][name]
-            try:
-                if value is None and trait.allow_none:
-                    return None
-                return trait.validate(None, value)  # type: ignore[attr-defined]
-            except TraitError:
-                raise ConfigError(f"c.{section}.{name} must be {trait.info()}") from None
-    return trait.default()

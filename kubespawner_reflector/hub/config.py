@@ -1,109 +1,125 @@
-"""Find and check the reflectors' config before any reflector exists.
+"""Resolve and check a Hub's config without a spawner or a reflector.
 
 Reflectors are created inside `poll()`, and at Hub start an exception from there makes JupyterHub
-forget the server. So mistakes must surface earlier.
+forget the server. So mistakes must surface earlier: in `enable(c)`, or when a spawner is made.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from copy import deepcopy
+from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
 from typing import Any
 
-from traitlets import TraitType
+from traitlets import TraitError, TraitType, import_item
 from traitlets.config import Config
-from traitlets.config.loader import LazyConfigValue
 
+from ..config import given_options, read_options, refuse, sections_of
 from ..errors import ConfigError
 from ..kinds import ResumingEventReflector, ResumingPodReflector
-from ..options import Option
 from ..reflector import ResumingReflector
 
 ReflectorClass = type[ResumingReflector]
 
 # Stock only warns of an unknown option here, and config that worked must keep working.
 _STOCK_SECTIONS = ("ResourceReflector", "PodReflector", "EventReflector")
-_OWN_SECTIONS = tuple(
-    cls.__name__ for cls in (ResumingReflector, ResumingPodReflector, ResumingEventReflector)
-)
+_OWN_SECTIONS = ("ResumingReflector", "ResumingPodReflector", "ResumingEventReflector")
 
 
-def _sections_of(cls: ReflectorClass) -> list[str]:
-    """From the most general to the most specific."""
-    return [name for name in cls.section_names() if not name.endswith("Configurable")]
+@dataclass(frozen=True)
+class KindConfig:
+    cls: ReflectorClass
+    #: The options that the config sets.
+    options: dict[str, Any]
+
+    def __getitem__(self, option: str) -> Any:
+        """What a reflector will have, even if its class fixes the value."""
+        default = getattr(self.cls, option)
+        if isinstance(default, TraitType):
+            return self.options.get(option, default.default())
+        return default
 
 
-def config_scopes(config: Config, spawner_class: Any) -> list[Config]:
-    """Stock makes the spawner the reflector's parent, so c.KubeSpawner.PodReflector applies."""
-    sections = (config.get(name) for name in spawner_class.section_names())
-    return [config, *filter(None, sections)]
+@dataclass(frozen=True)
+class Resolved:
+    #: For "pods" and "events".
+    kinds: dict[str, KindConfig]
+    warnings: list[str]
 
 
-def _given(cls: ReflectorClass, scopes: list[Config]) -> list[tuple[str, str, Any]]:
-    sections = _sections_of(cls)
-    return [
-        (section, option, value)
-        for scope in scopes
-        for section in sections
-        for option, value in scope.get(section, {}).items()
-        if not isinstance(value, Config)
-    ]
+def resolve(c: Config, spawner_class: Any, **classes: ReflectorClass) -> Resolved:
+    """Raises ConfigError. `classes`, by kind, take the place of those that the config names."""
+    for kind, option, base in (
+        ("pods", "pod_reflector_class", ResumingPodReflector),
+        ("events", "event_reflector_class", ResumingEventReflector),
+    ):
+        if kind not in classes:
+            classes[kind] = find_subclass(_setting(c, spawner_class, option)[1], base, option)
+    # Stock makes the spawner the reflector's parent, so c.KubeSpawner.PodReflector applies.
+    scopes = [c, *filter(None, map(c.get, spawner_class.section_names()))]
+    mistakes: list[str] = []
+    kinds = {k: KindConfig(cls, read_options(cls, scopes, mistakes)) for k, cls in classes.items()}
+    warnings = _check_names(list(classes.values()), scopes, mistakes)
+    refuse(mistakes)
+    return Resolved(kinds, list(dict.fromkeys(warnings)))
 
 
-def read_options(cls: ReflectorClass, scopes: list[Config]) -> dict[str, Any]:
-    """The options that apply to a reflector class, checked. Later scopes outrank earlier ones."""
-    traits = cls.class_traits(config=True)
-    options: dict[str, Any] = {}
-    for section, option, value in _given(cls, scopes):
-        if option not in traits:
-            continue
-        trait = traits[option]
-        if isinstance(value, LazyConfigValue):  # as from c.X.labels.update(...)
-            value = deepcopy(value).get_value(options.get(option, trait.default()))
-        if isinstance(trait, Option):
-            value = trait.read(value, f"c.{section}.{option}")
-        if issubclass(cls, ResumingEventReflector) and section in _sections_of(ResumingReflector):
-            # Selectors meant for every kind are written with pods in mind.
-            if option == "labels":
-                continue
-            if option == "fields":
-                value = {k: v for k, v in value.items() if k.startswith("metadata.namespace")}
-        options[option] = value
-    return options
+def _setting(c: Config, spawner_class: Any, option: str) -> tuple[str | None, Any]:
+    """The section that sets a spawner's option, if any, and its unchecked value."""
+    trait = getattr(spawner_class, option)
+    if not isinstance(trait, TraitType):  # a subclass fixes it, or computes it for each user
+        return None, None if isinstance(trait, property) else trait
+    for section in reversed(spawner_class.section_names()):
+        if option in c.get(section, {}):
+            return section, c[section][option]
+    return None, trait.default()
 
 
-def option_of(cls: ReflectorClass, options: dict[str, Any], name: str) -> Any:
-    """What a reflector made with these options will have, even if its class fixes the value."""
-    default = getattr(cls, name)
-    return options.get(name, default.default()) if isinstance(default, TraitType) else default
+def spawner_option(c: Config, spawner_class: Any, option: str) -> Any:
+    section, value = _setting(c, spawner_class, option)
+    trait = getattr(spawner_class, option)
+    if section is None or (value is None and trait.allow_none):
+        return value
+    try:
+        return trait.validate(None, value)
+    except TraitError:
+        raise ConfigError(f"c.{section}.{option} must be {trait.info()}") from None
 
 
-def check_names(classes: list[ReflectorClass], scopes: list[Config]) -> list[str]:
-    """Raise for a misspelt option in our sections. Returns warnings about the rest."""
+def find_subclass(named: object, base: type, option: str) -> type[Any]:
+    try:
+        found = import_item(named.strip()) if isinstance(named, str) else named
+    except (ImportError, ValueError) as error:
+        raise ConfigError(f"{option} names {named!r}, which cannot be imported: {error}") from None
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise ConfigError(
+            f"For kubespawner-reflector, {option} must be {base.__name__} or a subclass, "
+            f"not {named!r}"
+        )
+    return found
+
+
+def _check_names(
+    classes: list[ReflectorClass], scopes: list[Config], mistakes: list[str]
+) -> list[str]:
+    """A misspelt option in our own sections is a mistake. Returns warnings about the rest."""
     # A section that kinds share may hold an option that only one of them has.
-    options_in: defaultdict[str, set[str]] = defaultdict(set)
+    options_in: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
     for cls in classes:
-        names = cls.class_trait_names(config=True)
-        for section in _sections_of(cls):
-            options_in[section].update(names)
+        for section in sections_of(cls):
+            options_in[section] |= frozenset(cls.class_trait_names(config=True))
 
-    warnings = []
-    for cls in classes:
-        for section, option, _ in _given(cls, scopes):
-            known = options_in[section]
-            if option in known:
-                continue
-            message = f"c.{section}.{option} is not an option. {_suggest(option, frozenset(known))}"
-            if section not in _STOCK_SECTIONS:
-                raise ConfigError(message)
-            warnings.append(message)
+    warnings: list[str] = []
+    for section, option, _ in (given for cls in classes for given in given_options(cls, scopes)):
+        if option not in (known := options_in[section]):
+            message = f"c.{section}.{option} is not an option. {_suggest(option, known)}"
+            (warnings if section in _STOCK_SECTIONS else mistakes).append(message)
 
     for section, content in (item for scope in scopes for item in scope.items()):
         if section not in options_in and content and (meant := _own_section_like(section)):
             warnings.append(f"c.{section} is not a class that we know. Did you mean c.{meant}?")
-    return list(dict.fromkeys(warnings))
+    return warnings
 
 
 @cache

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from functools import cache
 from importlib.metadata import entry_points
-from typing import Any
 
 from kubespawner import KubeSpawner
-from traitlets import import_item
 from traitlets.config import Config
 from traitlets.log import get_logger
 
-from ..errors import ConfigError
 from .compatibility import require_compatible_kubespawner
-from .config import ReflectorClass, check_names, config_scopes, read_options
+from .config import find_subclass, resolve
 from .spawner import ReflectorBase, ReflectorMixin, ReflectorSpawner
 
 
@@ -24,11 +21,7 @@ def enable(c: Config) -> None:
     """
     require_compatible_kubespawner()
     spawner_class = _with_plugin(named_spawner(c))
-    classes = list(reflector_classes(c, spawner_class).values())
-    scopes = config_scopes(c, spawner_class)
-    for cls in classes:
-        read_options(cls, scopes)
-    for warning in check_names(classes, scopes):
+    for warning in resolve(c, spawner_class).warnings:
         get_logger().warning("%s", warning)
     c.JupyterHub.spawner_class = spawner_class
 
@@ -40,24 +33,7 @@ def named_spawner(c: Config) -> type:
             if entry_point.name.lower() == named.strip().lower():
                 named = entry_point.load()
                 break
-    return _subclass(named, KubeSpawner, "c.JupyterHub.spawner_class")
-
-
-def _subclass(named: object, base: type, option: str) -> type[Any]:
-    found = named
-    if isinstance(named, str):
-        try:
-            found = import_item(named.strip())
-        except (ImportError, ValueError) as error:
-            raise ConfigError(
-                f"{option} names {named!r}, which cannot be imported: {error}"
-            ) from None
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise ConfigError(
-            f"For kubespawner-reflector, {option} must be {base.__name__} or a subclass, "
-            f"not {named!r}"
-        )
-    return found
+    return find_subclass(named, KubeSpawner, "c.JupyterHub.spawner_class")
 
 
 @cache
@@ -73,15 +49,3 @@ def _with_plugin(spawner_class: type) -> type[ReflectorMixin]:
         (ReflectorSpawner, *site_classes, ReflectorBase),
         {"__module__": spawner_class.__module__},
     )
-
-
-def reflector_classes(c: Config, spawner_class: type[ReflectorMixin]) -> dict[str, ReflectorClass]:
-    """The classes that spawners will use for each kind, found without creating a spawner."""
-    classes = {}
-    for kind, option in (("pods", "pod_reflector_class"), ("events", "event_reflector_class")):
-        named = getattr(spawner_class, option)
-        named = getattr(named, "default_value", named)
-        for section in spawner_class.section_names():
-            named = c.get(section, {}).get(option, named)
-        classes[kind] = _subclass(named, getattr(ReflectorMixin, option).klass, option)
-    return classes

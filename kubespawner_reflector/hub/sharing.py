@@ -18,7 +18,7 @@ from ..runtime import first_time, shared
 from ..watch import Cause, unmet_labels
 from . import registry
 from .compatibility import require_compatible_kubespawner
-from .config import ReflectorClass, check_names, config_scopes, option_of, read_options
+from .config import ReflectorClass, resolve
 from .registry import Hosted, Key, Registry
 
 
@@ -40,32 +40,28 @@ class SharedReflectors(KubeSpawner):  # type: ignore[misc]
         require_compatible_kubespawner()
         super().__init__(*args, **kwargs)
         self._registry = shared(Registry)
-        classes, scopes = self._reflector_classes(), config_scopes(self.config, type(self))
-        options = {kind: read_options(cls, scopes) for kind, cls in classes.items()}
-        self._watch_scopes = {
-            kind: option_of(cls, options[kind], "watch_scope") for kind, cls in classes.items()
-        }
-        for warning in check_names(list(classes.values()), scopes):
+        classes = {"pods": self.pod_reflector_class, "events": self.event_reflector_class}
+        resolved = resolve(self.config, type(self), **classes)
+        self._kinds = resolved.kinds
+        self._watch_scopes = {name: kind["watch_scope"] for name, kind in self._kinds.items()}
+        for warning in resolved.warnings:
             if first_time(warning):
                 self.log.warning("%s", warning)
         if first_time("active"):
-            self._announce(classes, options)
+            self._announce()
 
-    def _reflector_classes(self) -> dict[str, ReflectorClass]:
-        return {"pods": self.pod_reflector_class, "events": self.event_reflector_class}
-
-    def _announce(
-        self, classes: dict[str, ReflectorClass], options: dict[str, dict[str, Any]]
-    ) -> None:
+    def _announce(self) -> None:
         def summary(kind: str) -> str:
             if kind == "events" and not self.events_enabled:
                 return "events: off"
             scope = "namespace" if self._get_reflector_key(kind)[1] else "cluster"
             usual = ("list_strategy", "timeout_seconds", "audit_seconds")
-            shown = {name: option_of(classes[kind], options[kind], name) for name in usual}
+            shown = {name: self._kinds[kind][name] for name in usual}
             # A site's own options may hold secrets.
             ours = ResumingEventReflector.class_trait_names(config=True)
-            shown |= {name: value for name, value in options[kind].items() if name in ours}
+            shown |= {
+                name: value for name, value in self._kinds[kind].options.items() if name in ours
+            }
             return f"{kind}: {scope} scope, " + ", ".join(f"{k}={v}" for k, v in shown.items())
 
         self.log.info(
@@ -74,7 +70,7 @@ class SharedReflectors(KubeSpawner):  # type: ignore[misc]
             summary("pods"),
             summary("events"),
         )
-        if labels := option_of(classes["pods"], options["pods"], "labels"):
+        if labels := self._kinds["pods"]["labels"]:
             self._check_labels(labels)
 
     def _check_labels(self, labels: dict[str, str]) -> None:
@@ -145,9 +141,11 @@ class SharedReflectors(KubeSpawner):  # type: ignore[misc]
         self, key: Key, asked_for: type, kwargs: dict[str, Any]
     ) -> ResumingReflector:
         kind, namespace = key
-        cls = _combine(asked_for, self._reflector_classes()[kind])
+        cls = _combine(asked_for, self._kinds[kind].cls)
         # No parent: a shared reflector must not keep its first user's spawner alive.
-        config = Config({cls.__name__: read_options(cls, config_scopes(self.config, type(self)))})
+        config = Config(
+            {cls.__name__: resolve(self.config, type(self), **{kind: cls}).kinds[kind].options}
+        )
         scope = {"namespace": namespace or self.namespace, "omit_namespace": namespace is None}
         return cls(config=config, log=self.log, **kwargs | scope)
 

@@ -5,10 +5,12 @@ import gc
 import weakref
 
 import pytest
+from traitlets.config import Config
 
 from kubespawner_reflector import (
     ConfigError,
     ReflectorError,
+    ResumingEventReflector,
 )
 from sandbox.faults import Respond
 
@@ -192,3 +194,14 @@ async def test_the_first_spawner_is_not_kept_alive(make_spawner, kubelet):
     del spawner
     await until(lambda: gc.collect() is not None and first() is None, timeout=5)
     assert reflector.is_fresh
+
+
+async def test_shared_selectors_mean_the_same_without_a_hub(make_reflector):
+    shared = {"labels": {"hub": "a"}, "fields": {"spec.nodeName": "n"}, "page_size": "7"}
+    config = Config({"ResumingReflector": shared})
+    pods, events = (
+        make_reflector(config=config),
+        make_reflector(ResumingEventReflector, config=config),
+    )
+    assert (pods.label_selector, pods.field_selector) == ("hub=a", "spec.nodeName=n")
+    assert (events.label_selector, events.field_selector, events.page_size) == ("", "", 7)

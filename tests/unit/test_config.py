@@ -16,11 +16,11 @@ from kubespawner_reflector import (
     enable,
 )
 from kubespawner_reflector.hub import compatibility
-from kubespawner_reflector.hub.config import config_scopes, read_options
+from kubespawner_reflector.hub.config import resolve
 
 
 def options(config, cls=ResumingPodReflector):
-    return read_options(cls, config_scopes(Config(config), ReflectorSpawner))
+    return resolve(Config(config), ReflectorSpawner).kinds[cls.kind].options
 
 
 @pytest.mark.parametrize(
