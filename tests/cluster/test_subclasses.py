@@ -10,7 +10,7 @@ from kubespawner_reflector import ReflectorMixin, ResumingPodReflector, enable
 from sandbox.faults import Respond
 from sandbox.kubelet import set_running
 
-from .helpers import begin_spawn, run_pod, until
+from .helpers import begin_spawn, logged, run_pod, until
 
 
 def enabled(cls):
@@ -90,3 +90,14 @@ async def test_a_sites_reflector_classes_are_used(make_spawner):
     assert await spawner.poll() == 1
     assert isinstance(spawner.pod_reflector, Configured)
     assert isinstance(spawner.pod_reflector, WrittenForStock)
+
+
+async def test_a_reflector_override_that_is_ignored_gets_one_warning(make_reflector, caplog):
+    class Site(ResumingPodReflector):
+        async def _watch_and_update(self):
+            pass
+
+    for cls in (ResumingPodReflector, Site, Site):
+        make_reflector(cls)
+    (warning,) = logged(caplog)
+    assert "Site._watch_and_update is never called" in warning
