@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 ARGS ?=
 
-.PHONY: demo test lint test-oldest chaos bench clean
+.PHONY: demo test lint test-oldest chaos recordings bench clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m sandbox.demo $(ARGS)
@@ -25,6 +25,10 @@ test-oldest: .venv-oldest/ready
 
 chaos: $(VENV)/has-test
 	$(BIN)/pytest tests/cluster/test_chaos.py -s --timeout=0 --chaos-seconds=600 $(ARGS)
+
+# This needs a cluster with real nodes: ARGS=--cluster=KUBECONFIG
+recordings: $(VENV)/has-test
+	$(BIN)/python -m sandbox.real_nodes.record $(ARGS)
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -13,11 +13,17 @@ def pod_path(pod: Object) -> str:
     return "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
 
 
-def bind(client: Client, pod: Object) -> Object:
+def bind(client: Client, pod: Object, node: str = NODE) -> Object:
     """Put the pod on a node. Only then does its deletion have a grace period."""
-    binding = {"metadata": _identity(pod), "target": {"kind": "Node", "name": NODE}}
+    binding = {"metadata": _identity(pod), "target": {"kind": "Node", "name": node}}
     client.post(f"{pod_path(pod)}/binding", binding)
     return client.get(pod_path(pod))
+
+
+def evict(client: Client, pod: Object) -> None:
+    """Ask the API server to evict the pod, as `kubectl drain` does. A kubelet does the rest."""
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": _identity(pod)}
+    client.post(f"{pod_path(pod)}/eviction", eviction)
 
 
 def set_running(client: Client, pod: Object, ip: str = "127.0.0.1") -> Object:
