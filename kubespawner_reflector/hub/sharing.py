@@ -16,10 +16,10 @@ from ..kinds import ResumingEventReflector, ResumingPodReflector
 from ..reflector import ResumingReflector
 from ..runtime import first_time, shared
 from ..watch import Cause, unmet_labels
-from . import registry
-from .compatibility import require_compatible_kubespawner
+from . import pool as registry
 from .config import ReflectorClass, resolve
-from .registry import Hosted, Key, Registry
+from .pool import Hosted, Key, Registry
+from .upstream.compatibility import require_compatible_kubespawner
 
 
 class SharedReflectors(KubeSpawner):  # type: ignore[misc]

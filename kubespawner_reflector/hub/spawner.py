@@ -15,11 +15,11 @@ from ..kinds import ResumingPodReflector
 from ..reflector import ResumingReflector
 from ..runtime import first_time
 from ..watch import Absent, Listener, Object
-from .deletion import Deletion, Superseded
-from .liveness import GONE, confirm, exit_status
-from .registry import Hosted
+from .poll import GONE, confirm, exit_status
+from .pool import Hosted
 from .sharing import SharedReflectors
-from .spawn import Spawn
+from .start import Spawn
+from .stop import Deletion, Superseded
 
 # How long a user waits for a first list that we can do without: any in a stop, events in a spawn.
 BRIEF_PATIENCE = 1.0

@@ -15,8 +15,8 @@ from kubespawner_reflector import (
     ResumingPodReflector,
     enable,
 )
-from kubespawner_reflector.hub import compatibility
 from kubespawner_reflector.hub.config import resolve
+from kubespawner_reflector.hub.upstream import compatibility
 
 
 def options(config, cls=ResumingPodReflector):

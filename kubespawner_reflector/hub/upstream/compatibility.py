@@ -9,7 +9,7 @@ from types import CodeType
 
 import kubespawner
 
-from ..errors import ConfigError
+from ...errors import ConfigError
 
 SUPPORTED = "6.2 to 7.1"
 

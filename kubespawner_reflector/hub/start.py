@@ -14,8 +14,8 @@ from jupyterhub.utils import maybe_future
 from ..errors import ReflectorError
 from ..kinds import ResumingPodReflector
 from ..watch import Object, Signal, Status, printable, unmet_labels
+from .events import SpawnEvents
 from .pod_waits import PodLost, wait_for_pod
-from .spawn_events import SpawnEvents
 
 T = TypeVar("T")
 

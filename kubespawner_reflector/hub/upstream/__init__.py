@@ -1,0 +1,1 @@
+"""What we rely on inside KubeSpawner and JupyterHub. Check it when either has a release."""
