@@ -9,8 +9,9 @@ from kubespawner import KubeSpawner
 from traitlets.config import Config
 from traitlets.log import get_logger
 
+from .base import ReflectorBase
 from .config import find_subclass, resolve
-from .spawner import ReflectorBase, ReflectorMixin, ReflectorSpawner
+from .spawner import ReflectorMixin, ReflectorSpawner
 from .upstream.compatibility import require_compatible_kubespawner
 
 

@@ -1,29 +1,74 @@
-"""Is a server's pod alive? The cache may say yes, but only the API server may say no."""
+"""Is a server's pod alive? The cache may say yes, but only the API server may say no.
+
+JupyterHub forgets a stopped server without deleting its pod, and while it starts up it takes an
+exception for "stopped". So the answer is None whenever we cannot know.
+"""
 
 from __future__ import annotations
 
-from ..kinds import ResumingPodReflector
-from ..watch import Absent, Answer, Object
+from collections.abc import Awaitable, Callable
 
-# What KubeSpawner reports for a pod that is gone.
-GONE = 1
+from ..runtime import first_time
+from ..watch import Absent, Engine, Listener
+from .pod_state import Stage, read_pod
+from .server import Phase, Server
+from .upstream import view
+
+#: KubeSpawner's `poll`, or a site's.
+Poll = Callable[[], Awaitable[int | None]]
 
 
-def exit_status(pod: Object) -> int | None:
-    """What KubeSpawner's `poll()` makes of a pod, except that only an ended pod counts as such."""
-    status = pod.get("status", {})
-    if status.get("phase") == "Pending":
+async def poll(server: Server, upstream_poll: Poll) -> int | None:
+    try:
+        if server.active_spawn or (server.last_poll and server.last_poll == _inputs(server)):
+            return None
+        engine = (await view.watch_pods(server.spawner)).engine
+        with server.pool.creations.listen(server.key) as respawn:
+            status = await _poll_pod(server, engine, upstream_poll, respawn)
+        return None if respawn.heard or server.active_spawn else status
+    except Exception as error:
+        log = server.spawner.log
+        report = log.error if first_time("poll", type(error)) else log.debug
+        report("Cannot poll %s, so assuming that it runs", server.key, exc_info=error)
         return None
-    if status.get("containerStatuses") is None:
-        return GONE if status.get("phase") in ("Failed", "Succeeded") else None
-    for container in status["containerStatuses"]:
-        if container["name"] == "notebook" and "terminated" in container["state"]:
-            return int(container["state"]["terminated"]["exitCode"])
-    return None
 
 
-async def confirm(reflector: ResumingPodReflector, key: str, uid: str | None) -> Answer:
-    """The truth about a pod that the cache lacks or shows as ended. `uid` is the one we knew."""
-    if reflector.is_fresh and reflector.engine.saw_deleted(key, uid):
-        return Absent.GONE
-    return await reflector.engine.confirm(key)
+def _inputs(server: Server) -> object:
+    reflector, saved = server.spawner.pod_reflector, server.spawner.server
+    return reflector and reflector.engine.version(server.key), saved and (saved.ip, saved.port)
+
+
+async def _poll_pod(
+    server: Server, engine: Engine, upstream_poll: Poll, respawn: Listener
+) -> int | None:
+    key, spawner, status = server.key, server.spawner, None
+    version = engine.version(key)
+    if version and (cached := read_pod(engine.objects[key])).exit_code is None:
+        server.uid = cached.uid
+        if not server.is_busy:
+            server.enter(Phase.RUNNING)
+        if not cached.is_readable_by_poll:
+            return None
+        inputs = _inputs(server)
+        status = await upstream_poll()
+        server.last_poll = (
+            inputs if status is None and view.is_stock_poll(spawner, upstream_poll) else None
+        )
+        # A site's poll may have awaited something, and the cache moved meanwhile.
+        if status is None or engine.version(key) == version:
+            return status
+
+    is_known_gone = engine.status.is_fresh and engine.saw_deleted(key, server.uid)
+    answer = Absent.GONE if is_known_gone else await engine.confirm(key)
+    if isinstance(answer, Absent):
+        return await upstream_poll() if answer is Absent.GONE and not respawn.heard else None
+    pod = read_pod(answer)
+    if pod.exit_code is None or respawn.heard:
+        return None
+    is_cached = engine.version(key) == (pod.uid, answer["metadata"]["resourceVersion"])
+    if is_cached and pod.is_readable_by_poll:
+        status = await upstream_poll()
+        return pod.exit_code if status is None and pod.stage is Stage.ENDED else status
+    if spawner.delete_stopped_pods:
+        await spawner.stop(now=True)  # as KubeSpawner would, had the cache shown it
+    return pod.exit_code

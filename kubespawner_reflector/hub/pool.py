@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import math
 import time
@@ -9,100 +10,136 @@ from collections.abc import Callable
 
 from ..errors import ReflectorError
 from ..reflector import ResumingReflector
-from ..watch import Listeners, Signal, Tasks
+from ..watch import Cause, Listeners, Signal, Tasks
 
 #: A kind, and a namespace or None for all of them. KubeSpawner's own keys have this shape.
 Key = tuple[str, str | None]
 
-#: Published as the spawner's `reflectors`. The stock dict is left to stock spawners.
+#: Published as the spawner's `reflectors`, which KubeSpawner makes an attribute of the class.
 reflectors: dict[Key, ResumingReflector] = {}
 
 
-class Registry:
+class Pool:
     def __init__(self) -> None:
         #: Kinds whose `auto` scope has fallen back to one watch for each namespace.
         self.narrowed: set[str] = set()
         #: Told just before a spawn creates a pod, which voids what was decided about its name.
         self.creations = Listeners()
-        self._tasks = Tasks()
-        self._hosted: dict[Key, Hosted] = {}
+        self.tasks = Tasks()
+        self._members: dict[Key, Member] = {}
         for key, reflector in list(reflectors.items()):
             if reflector.first_load_future.get_loop().is_closed():
                 del reflectors[key]
 
-    def get(self, key: Key) -> Hosted | None:
-        hosted = self._hosted.get(key)
+    def get(self, key: Key) -> Member | None:
+        """Asking for a reflector keeps it from going idle."""
+        member = self._members.get(key)
         # Someone may have stopped the reflector, or removed it from `reflectors`.
-        if hosted and hosted.is_alive and reflectors.get(key) is hosted.reflector:
-            return hosted
+        if member and member.is_alive and reflectors.get(key) is member.reflector:
+            member.used_at = time.monotonic()
+            return member
         return None
 
-    def use(self, key: Key, create: Callable[[], ResumingReflector], keep_last: bool) -> Hosted:
-        """With `keep_last`, a kind's only reflector never idles out: it is the Hub's own."""
-        hosted = self.get(key)
-        if hosted is None:
-            self.retire(key)
-            hosted = self._hosted[key] = Hosted(create(), self._tasks, keep_last)
-            reflectors[key] = hosted.reflector
-            hosted.task.add_done_callback(lambda _: self._drop(key, hosted))
-        hosted.used_at = time.monotonic()
-        return hosted
+    def add(self, key: Key, reflector: ResumingReflector, keep_last: bool) -> Member:
+        """With `keep_last`, a kind's only reflector never goes idle: it is the Hub's own."""
 
-    def retire(self, key: Key) -> None:
-        if hosted := self._hosted.get(key):
-            self._drop(key, hosted)
-            hosted.task.cancel()
+        def is_needed() -> bool:
+            return keep_last and sum(kind == key[0] for kind, _ in self._members) == 1
+
+        self._retire(key)
+        member = self._members[key] = Member(reflector, self.tasks, is_needed)
+        reflectors[key] = reflector
+        member.task.add_done_callback(lambda _: self._drop(key, member))
+        return member
+
+    def narrow(self, wide: Member, narrow: Member) -> Member:
+        """Choose between a forbidden cluster-wide reflector and that of one namespace.
+
+        The fallback lasts only if the namespace works, since a 403 for everything may pass.
+        """
+        reflector, kind = narrow.reflector, narrow.reflector.kind
+        if reflector.engine.status.is_synced and kind not in self.narrowed:
+            if not wide.was_never_allowed:
+                return wide
+            reflector.log.warning(
+                "Falling back to one watch of %s for each namespace. To choose that, set "
+                'c.%s.watch_scope = "namespace". Otherwise: %s.',
+                kind,
+                type(reflector).__name__,
+                wide.reflector.engine.status.refusal,
+            )
+            self.narrowed.add(kind)
+            self._retire((kind, None))
+        return narrow
 
     async def stop_all(self) -> None:
         self.narrowed.clear()
-        await self._tasks.cancel_all()
+        await self.tasks.cancel_all()
 
-    def _drop(self, key: Key, hosted: Hosted) -> None:
-        if self._hosted.get(key) is hosted:
-            del self._hosted[key]
-        if reflectors.get(key) is hosted.reflector:
+    def _retire(self, key: Key) -> None:
+        if member := self._members.get(key):
+            self._drop(key, member)
+            member.task.cancel()
+
+    def _drop(self, key: Key, member: Member) -> None:
+        if self._members.get(key) is member:
+            del self._members[key]
+        if reflectors.get(key) is member.reflector:
             del reflectors[key]
 
 
-class Hosted:
-    """Runs a reflector until it goes unused."""
+class Member:
+    """One reflector in the pool."""
 
-    def __init__(self, reflector: ResumingReflector, tasks: Tasks, keep_last: bool) -> None:
+    def __init__(
+        self, reflector: ResumingReflector, tasks: Tasks, is_needed: Callable[[], bool]
+    ) -> None:
         self.reflector = reflector
-        self.created_at = self.used_at = time.monotonic()
-        #: True until the first list has ended, failed or stalled. `warmed_up` is then notified.
-        self.is_warming_up = True
-        self.warmed_up = Signal()
+        self._created_at = self.used_at = time.monotonic()
         self._is_leaving = False
         self._starting = tasks.start(self._start())
-        tasks.start(reflector.engine.until_first_list()).add_done_callback(self._end_warm_up)
-        self.task = tasks.start(self._stay_while_used(keep_last))
+        self._first_list = tasks.start(reflector.engine.until_first_list())
+        # A starting Hub has thousands of polls waiting, and a Signal wakes them in batches.
+        self._first_list_ended = Signal()
+        self._first_list.add_done_callback(lambda _: self._first_list_ended.notify())
+        self.task = tasks.start(self._run_until_idle(is_needed))
 
     @property
     def is_alive(self) -> bool:
         is_running = self.reflector.engine.status.is_running
         return not self._is_leaving and (is_running or not self._starting.done())
 
+    @property
+    def was_never_allowed(self) -> bool:
+        status = self.reflector.engine.status
+        is_forbidden = status.failure is not None and status.failure.cause is Cause.FORBIDDEN
+        return is_forbidden and not status.has_watched
+
+    def first_list(self) -> asyncio.Future[None] | None:
+        """A future for when the first list has ended, failed or stalled. None after that."""
+        return None if self._first_list.done() else self._first_list_ended.next()
+
+    async def wait_for_first_list(self, patience: float) -> None:
+        """`patience` runs from the reflector's start, so later callers do not wait again."""
+        left = self._created_at + patience - time.monotonic()
+        if left > 0 and not self._first_list.done():
+            await self._first_list_ended.wait(left)
+
     async def _start(self) -> None:
         # After a refusal it keeps trying, and tells whoever needs it.
         with contextlib.suppress(ReflectorError):
             await self.reflector.start()
 
-    def _end_warm_up(self, task: object) -> None:
-        self.is_warming_up = False
-        self.warmed_up.notify()
-
-    async def _stay_while_used(self, keep_last: bool) -> None:
+    async def _run_until_idle(self, is_needed: Callable[[], bool]) -> None:
         reflector, engine = self.reflector, self.reflector.engine
         idle_seconds = math.inf if reflector.omit_namespace else reflector.idle_seconds or math.inf
         try:
             while self.is_alive:
-                is_kept = keep_last and sum(kind == reflector.kind for kind, _ in reflectors) <= 1
-                if is_kept or engine.is_in_use or self.is_warming_up:
+                if engine.is_in_use or not self._first_list.done() or is_needed():
                     self.used_at = time.monotonic()
                 if (remaining := self.used_at + idle_seconds - time.monotonic()) <= 0:
                     break
-                await engine.until(lambda _: False, remaining)
+                await engine.until(lambda status: not self.is_alive, remaining)
         finally:
             self._is_leaving = True
             self._starting.cancel()

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from contextvars import ContextVar, copy_context
+from typing import Any
 
 from jupyterhub.utils import maybe_future
 
 from ..errors import ReflectorError
-from ..kinds import ResumingPodReflector
-from ..watch import Object, Signal, Status, printable, unmet_labels
+from ..watch import Absent, Engine, Object, Status, printable, unmet_labels
 from .events import SpawnEvents
-from .pod_waits import PodLost, wait_for_pod
-
-T = TypeVar("T")
+from .pod_state import Stage, read_pod
+from .server import Phase, Server
+from .upstream import view, workarounds
 
 # A right that was only just granted, as by a hook, takes a moment to apply.
 ATTEMPTS_AT_RIGHTS = 4
@@ -25,127 +23,122 @@ ATTEMPTS_AT_RIGHTS = 4
 EXPLANATION_PATIENCE = 0.2
 WARNINGS_SHOWN = 3
 
-
 # Marks the tasks that a spawn runs in. Reflectors inherit it, so it must not lead to the spawner.
-_current_mark: ContextVar[object] = ContextVar("spawn", default=None)
+_mark: ContextVar[object] = ContextVar("spawn", default=None)
+
+
+class PodLost(ReflectorError):
+    """The pod will never be ready."""
 
 
 class Spawn:
-    def __init__(self, spawner: Any) -> None:
-        self._spawner = spawner
-        self.is_active = True
+    def __init__(self, server: Server) -> None:
         self.events = SpawnEvents()
-        #: Whatever must be undone when the spawn ends.
-        self.held = ExitStack()
+        self.ready_pod: Object | None = None
+        self._server = server
+        self._spawner = server.spawner
         self._mark = object()
-        self._task: asyncio.Task[Any] | None = None
-        self._is_abandoned = False
-        self._ended = Signal()
 
-    async def run(self, start: Callable[[], Awaitable[T]]) -> T:
-        self._task = asyncio.current_task()
-        token = _current_mark.set(self._mark)
-        try:
-            return await start()
-        except asyncio.CancelledError:
-            if self._is_abandoned:
-                raise ReflectorError("The server was stopped while starting.") from None
-            raise
-        finally:
-            _current_mark.reset(token)
-            self.is_active = False
-            self.held.close()
-            self._ended.notify()
+    @property
+    def is_caller(self) -> bool:
+        """Whether the running code is part of this spawn."""
+        return _mark.get() is self._mark
+
+    def run(self, start: Callable[[], Any]) -> asyncio.Task[Any]:
+        context = copy_context()
+        context.run(_mark.set, self._mark)
+        self._work: asyncio.Future[Any] = context.run(lambda: maybe_future(start()))
+        self._work.add_done_callback(self._finish)
+        self._server.spawn = self
+        self._server.enter(Phase.STARTING)
+        supervisor = asyncio.create_task(self._supervise(self._spawner.start_timeout))
+        supervisor.add_done_callback(lambda _: self._work.cancel())
+        return supervisor
+
+    def _finish(self, work: asyncio.Future[Any]) -> None:
+        if self._server.active_spawn is self:
+            has_failed = work.cancelled() or work.exception()
+            self._server.enter(Phase.FAILED if has_failed else Phase.RUNNING)
+
+    async def _supervise(self, timeout: float) -> Any:
+        await asyncio.wait([self._work], timeout=timeout)
+        if not self._work.done():
+            await self.abandon()
+            raise asyncio.TimeoutError(
+                f"pod {self._server.key} did not start in {timeout} seconds!"
+            )
+        if self._work.cancelled():
+            raise ReflectorError("The server was stopped while starting.")
+        return self._work.result()
 
     async def abandon(self) -> None:
-        """End the spawn before a stop, unless that is the spawn's own.
-
-        Older JupyterHubs leave a spawn running when it times out, and it could yet create its pod.
-        """
-        if self._task and _current_mark.get() is not self._mark:
-            self._is_abandoned = True
-            self._task.cancel()
-            await self._ended.until(lambda: not self.is_active)
+        self._work.cancel()
+        await asyncio.wait([self._work])
 
     async def create_pod(self, pod: Any, create: Callable[[], Awaitable[bool]]) -> bool:
-        """Run KubeSpawner's `create`, and then wait until the pod is as KubeSpawner needs it.
-
-        KubeSpawner looks at the cache after random sleeps. This makes its first look succeed.
-        """
-        spawner, key = self._spawner, self._spawner._pod_key
-        reflector = await self._usable_pod_reflector()
-        if unmet := unmet_labels(reflector.labels, pod.metadata.labels or {}):
+        """Run KubeSpawner's `create`, and wait until the cache has this pod, not an earlier one."""
+        server, key = self._server, self._server.key
+        engine = await self._usable_pod_engine()
+        if unmet := unmet_labels(engine.resource.selector.labels, pod.metadata.labels or {}):
             raise ReflectorError(
                 f"Pod {key} would lack the label {', '.join(unmet)}, so the pod reflector would "
                 "never see it. Add that to c.KubeSpawner.extra_labels, or correct "
                 "c.ResumingPodReflector.labels."
             )
-        if events := spawner.event_reflector:
-            self.held.enter_context(events.engine.keep_events_about(key))
-        self.events.before_pod(spawner.event_reflector, key)
-        spawner._registry.creations.tell(key)
+        if events := self._spawner.event_reflector:
+            server.while_busy.enter_context(events.engine.keep_events_about(key))
+        self.events.before_pod(events, key)
+        server.pool.creations.tell(key)
 
-        with _recording_creation(spawner) as recorder:
+        with workarounds.observed_request() as request:
             if not await create():
                 return False
-        reflector.engine.note_write(key)
-        uid, created = recorder.identity or await self._identify(reflector, key)
-        spawner._pod_uid = uid
-        self.events.follow_pod(key, uid, created)
-
-        async def wait(condition: Callable[[Object], bool]) -> None:
-            await self._wait(key, uid, condition)
-
-        if spawner.internal_ssl or spawner.services_enabled or spawner.after_pod_created_hook:
-            # The pod may need that work before it can start.
-            await wait(lambda pod: True)
-            self._after_hook(lambda: wait(spawner.is_pod_running))
+        engine.note_write(key)
+        if reply := request.reply:
+            uid, created = reply.metadata.uid, f"{reply.metadata.creation_timestamp:%FT%TZ}"
+        elif isinstance(answer := await engine.confirm(key, urgent=True), dict):
+            # A subclass has created it without `self.api`.
+            uid, created = answer["metadata"]["uid"], answer["metadata"]["creationTimestamp"]
         else:
-            await wait(spawner.is_pod_running)
+            raise ReflectorError(f"Cannot read pod {key} after creating it.")
+        server.uid = uid
+        self.events.follow_pod(key, uid, created)
+        await self._wait_for_pod(lambda pod: True)
         return True
 
-    async def _usable_pod_reflector(self) -> ResumingPodReflector:
+    async def wait_until_ready(self) -> bool:
+        def is_ready(pod: Object) -> bool:
+            _require_viable(pod)
+            return self._spawner.is_pod_running(pod)
+
+        self.ready_pod = await self._wait_for_pod(is_ready)
+        return True
+
+    async def _usable_pod_engine(self) -> Engine:
         """Don't create a pod that we could not follow."""
-        deadline = time.monotonic() + self._spawner.start_timeout
         for _ in range(ATTEMPTS_AT_RIGHTS):
             # Each call may fall back to the namespace's own reflector.
-            reflector: ResumingPodReflector = await self._spawner._start_watching_pods()
-            is_usable = await _proves_usable(reflector, deadline)
-            if is_usable and reflector == self._spawner.pod_reflector:
-                return reflector
-        unfinished = (
-            f"Cannot list pods in {reflector.engine.resource.scope} (the list has not finished)"
-        )
-        raise ReflectorError(f"{reflector.engine.status.problem or unfinished}.")
+            reflector = await view.watch_pods(self._spawner)
+            if await _proves_usable(reflector.engine) and reflector is self._spawner.pod_reflector:
+                return reflector.engine
+        raise ReflectorError(f"{reflector.engine.status.problem or 'Cannot follow the pod'}.")
 
-    async def _identify(self, reflector: ResumingPodReflector, key: str) -> tuple[str, str]:
-        """For a subclass that creates the pod without `self.api`."""
-        answer = await reflector.engine.confirm(key, urgent=True)
-        if isinstance(answer, dict):
-            return answer["metadata"]["uid"], answer["metadata"]["creationTimestamp"]
-        raise ReflectorError(f"Cannot read pod {key} after creating it.")
-
-    def _after_hook(self, then: Callable[[], Awaitable[None]]) -> None:
-        """`after_pod_created_hook` is the last thing that KubeSpawner does before it waits."""
-        spawner, site_hook = self._spawner, self._spawner.after_pod_created_hook
-
-        async def hook(spawner: Any, pod: Object) -> None:
-            if site_hook:
-                await maybe_future(site_hook(spawner, pod))
-            await then()
-
-        spawner.after_pod_created_hook = hook
-        self.held.callback(setattr, spawner, "after_pod_created_hook", site_hook)
-
-    async def _wait(self, key: str, uid: str, condition: Callable[[Object], bool]) -> None:
-        timeout = self._spawner.start_timeout
-        reflector = await self._spawner._start_watching_pods()
+    async def _wait_for_pod(self, condition: Callable[[Object], bool]) -> Object:
+        """Wait until the cache has our own pod, and `condition` holds."""
+        key, uid = self._server.key, self._server.uid
+        engine = (await view.watch_pods(self._spawner)).engine
         try:
-            if await wait_for_pod(reflector, key, uid, condition, time.monotonic() + timeout):
-                return
+            async with aclosing(engine.follow(key)) as looks:
+                async for cached, answer in looks:
+                    if cached and cached["metadata"]["uid"] == uid and condition(cached):
+                        return cached
+                    if answer is Absent.GONE or engine.saw_deleted(key, uid):
+                        raise PodLost("was deleted")
+                    if not isinstance(answer, Absent):
+                        _require_visible(answer, uid, engine)
         except PodLost as lost:
             raise ReflectorError(f"Pod {key} {lost} while starting.{await self._why()}") from None
-        raise asyncio.TimeoutError(f"pod {key} did not start in {timeout} seconds!")
+        raise ReflectorError("The pod reflector was stopped.")
 
     async def _why(self) -> str:
         if self._spawner.event_reflector:
@@ -155,43 +148,33 @@ class Spawn:
         return f" Its warnings: {'; '.join(list(warnings)[-WARNINGS_SHOWN:])}" if warnings else ""
 
 
-async def _proves_usable(reflector: ResumingPodReflector, deadline: float) -> bool:
+async def _proves_usable(engine: Engine) -> bool:
     """Wait until it has listed and tried a watch, or is refused anew. An outage is waited out."""
-    engine, failures = reflector.engine, reflector.engine.status.failure_count
+    failures = engine.status.failure_count
 
     def is_usable(status: Status) -> bool:
-        return bool(
-            status.is_synced and (status.has_watched or status.failure) and not status.refusal
-        )
+        has_tried_watching = status.has_watched or status.failure is not None
+        return status.is_synced and has_tried_watching and not status.refusal
 
-    await engine.until(
-        lambda status: is_usable(status) or (status.refusal and status.failure_count > failures),
-        deadline - time.monotonic(),
-    )
+    await engine.until(lambda s: is_usable(s) or (s.refusal and s.failure_count > failures))
     return is_usable(engine.status)
 
 
-class _CreationRecorder:
-    def __init__(self, api: Any) -> None:
-        self._api = api
-        #: The new pod's uid and creationTimestamp.
-        self.identity: tuple[str, str] | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._api, name)
-
-    async def create_namespaced_pod(self, *args: Any, **kwargs: Any) -> Any:
-        pod = await self._api.create_namespaced_pod(*args, **kwargs)
-        self.identity = pod.metadata.uid, f"{pod.metadata.creation_timestamp:%Y-%m-%dT%H:%M:%SZ}"
-        return pod
+def _require_viable(pod: Object) -> None:
+    state = read_pod(pod)
+    if state.is_terminating:
+        raise PodLost("was deleted")
+    if state.stage is Stage.ENDED:
+        raise PodLost(f"ended ({state.detail})" if state.detail else "ended")
 
 
-@contextmanager
-def _recording_creation(spawner: Any) -> Iterator[_CreationRecorder]:
-    """KubeSpawner discards the API server's reply, which alone tells our pod from the last one."""
-    api = spawner.api
-    recorder = spawner.api = _CreationRecorder(api)
-    try:
-        yield recorder
-    finally:
-        spawner.api = api
+def _require_visible(pod: Object, uid: str | None, engine: Engine) -> None:
+    """A GET has found a pod of our name. Can the cache ever show it as ours?"""
+    state, selector = read_pod(pod), engine.resource.selector
+    if state.uid != uid:
+        raise PodLost("was replaced by another of the same name")
+    if unmet := unmet_labels(selector.labels, pod["metadata"].get("labels") or {}):
+        raise PodLost(f"lost the label {', '.join(unmet)}")
+    # Fields such as spec.nodeName are filled in as the pod starts.
+    if state.stage is not Stage.STARTING and not selector.matches(pod):
+        raise PodLost(f"did not match the fields {selector.params()['fieldSelector']}")

@@ -9,37 +9,53 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
-from typing import Any
+from contextlib import aclosing, suppress
 
 from ..kinds import ResumingPodReflector
 from ..watch import Absent, Backoff, Cause, Listener, failure_of
+from .server import Server
+from .upstream import view
 
 
 class Superseded(Exception):
     """A new spawn has taken over the pod's name, and deals with any old pod itself."""
 
 
+async def stop(server: Server, upstream_stop: Callable[[], Awaitable[None]]) -> None:
+    if server.is_inside_spawn:  # it is clearing away a pod, and goes on afterwards
+        await upstream_stop()
+        return
+    if spawn := server.active_spawn:  # or it could yet create its pod
+        await spawn.abandon()
+    with server.stopping(), suppress(Superseded):
+        await upstream_stop()
+
+
+async def delete_pod(
+    server: Server, key: str, delete: Callable[[], Awaitable[bool]], until_gone: bool
+) -> bool:
+    with server.pool.creations.listen(key) as respawn:
+        await Deletion(server, key, delete, respawn).run(until_gone)
+    return True
+
+
 class Deletion:
     def __init__(
-        self, spawner: Any, key: str, delete: Callable[[], Awaitable[bool]], respawn: Listener
+        self, server: Server, key: str, delete: Callable[[], Awaitable[bool]], respawn: Listener
     ) -> None:
-        self._spawner = spawner
+        self._server = server
+        self._spawner = server.spawner
         self._key = key
         self._delete = delete
         self._respawn = respawn
 
-    async def run(self) -> None:
-        """Run KubeSpawner's `delete`, and wait, so that its first look at the cache succeeds."""
-        spawner = self._spawner
-        reflector: ResumingPodReflector = await spawner._start_watching_pods()
+    async def run(self, until_gone: bool) -> None:
+        reflector = await view.watch_pods(self._spawner)
         cached = reflector.engine.version(self._key)
-        uid = cached.uid if cached else spawner._pod_uid
+        uid = cached.uid if cached else self._server.uid
         await self._send(reflector)
-
-        deadline = time.monotonic() + spawner.start_timeout
-        reflector = await spawner._start_watching_pods()  # it may have idled out meanwhile
-        while not await self._is_gone(reflector, uid, deadline):
+        deadline = time.monotonic() + self._spawner.start_timeout
+        while until_gone and not await self._is_gone(reflector, uid, deadline):
             await self._send(reflector)
 
     async def _send(self, reflector: ResumingPodReflector) -> None:

@@ -225,7 +225,7 @@ async def test_a_subclass_beneath_the_mixin_sees_every_poll(make_spawner, cluste
 
     spawner = make_spawner(cls=type("Mixed", (ReflectorMixin, Site), {}))
     add_pod(cluster, spawner.namespace, spawner.pod_name)
-    await (await spawner._start_watching_pods()).wait_for(spawner._pod_key, bool)
+    await (await spawner._start_watching_pods()).wait_for(spawner._lifecycle.key, bool)
     assert [await spawner.poll() for _ in range(4)] == [None, None, 42, None]
     assert logged(caplog, "assuming that it runs")
 

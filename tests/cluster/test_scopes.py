@@ -143,7 +143,7 @@ async def test_selectors_add_to_the_spawners_own(make_spawner, proxy, cluster, n
     }
     spawner = make_spawner(config=config, extra_labels={"hub": "a"})
     await spawner.start()
-    assert list(spawner.pod_reflector.pods) == [spawner._pod_key]
+    assert list(spawner.pod_reflector.pods) == [spawner._lifecycle.key]
     assert (
         proxy.seen("list", "pods")[0].params["labelSelector"] == "hub=a,component=singleuser-server"
     )

@@ -8,6 +8,7 @@ import pytest
 from jupyterhub.utils import maybe_future
 
 from kubespawner_reflector import ReflectorError
+from kubespawner_reflector.hub.server import Phase
 from sandbox import objects
 from sandbox.faults import DelayResponse, Hang, Respond, Stall
 from sandbox.kubelet import bind, set_failed, set_running, set_terminated
@@ -47,7 +48,9 @@ async def test_start_and_stop_are_woken_by_the_watch(make_spawner, proxy, cluste
 
     stopping = asyncio.create_task(spawner.stop())
     await until(
-        lambda: "deletionTimestamp" in spawner.pod_reflector.pods[spawner._pod_key]["metadata"]
+        lambda: (
+            "deletionTimestamp" in spawner.pod_reflector.pods[spawner._lifecycle.key]["metadata"]
+        )
     )
     assert not stopping.done()
     cluster.remove(pod)
@@ -67,7 +70,6 @@ async def test_work_that_follows_creation_is_not_held_up(make_spawner, cluster, 
     await until(lambda: hooked or cluster.get(services)["items"])
     set_running(cluster, pod)
     await starting
-    assert spawner.after_pod_created_hook is hook
     assert all("managedFields" not in seen["metadata"] for seen in hooked)
 
 
@@ -113,11 +115,11 @@ async def test_an_etcd_restore(make_spawner, plane, proxy, cluster, namespace, k
     with proxy.outage():
         await asyncio.to_thread(plane.restore, snapshot)
     await watching(spawner.pod_reflector)
-    assert undone._pod_key in spawner.pod_reflector.pods  # no error tells us
+    assert undone._lifecycle.key in spawner.pod_reflector.pods  # no error tells us
 
     await spawner.start()
     assert relists() == 1
-    assert list(spawner.pod_reflector.pods) == [spawner._pod_key]
+    assert list(spawner.pod_reflector.pods) == [spawner._lifecycle.key]
     assert await undone.poll() == 1
 
 
@@ -125,7 +127,7 @@ async def test_the_previous_pod_is_not_taken_for_the_new_one(make_spawner, proxy
     spawner = make_spawner()
     previous = run_pod(cluster, spawner)
     reflector = await spawner._start_watching_pods()
-    await reflector.wait_for(spawner._pod_key, spawner.is_pod_running)
+    await reflector.wait_for(spawner._lifecycle.key, spawner.is_pod_running)
     await watching(reflector)
     proxy.stall_watches("pods")
     cluster.remove(previous)
@@ -153,7 +155,7 @@ def relabel(cluster, pod):
             lambda cluster, pod: cluster.delete(objects.object_path(bind(cluster, pod))),
             "was deleted",
         ),
-        (lambda c, pod: set_failed(c, pod, "Evicted", "No disk"), r"Failed \(Evicted: No disk\)"),
+        (lambda c, pod: set_failed(c, pod, "Evicted", "No disk"), r"ended \(Evicted: No disk\)"),
         (relabel, "lost the label component=singleuser-server"),
     ],
     ids=["removed", "terminating", "failed", "relabelled"],
@@ -311,3 +313,30 @@ async def test_a_gateway_that_answers_404_to_everything_fools_no_stop(make_spawn
         await until(lambda: len(proxy.seen("get")) > 1 or stopping.done())
     await stopping
     assert cluster.pod(spawner.namespace, spawner.pod_name) is None
+
+
+@pytest.mark.parametrize("option", ["services_enabled", "internal_ssl"])
+async def test_a_spawn_that_times_out_keeps_the_grace_period(make_spawner, proxy, tmp_path, option):
+    (file := tmp_path / "any.pem").write_text("any")
+    spawner = make_spawner(start_timeout=3, delete_grace_period=7, **{option: True})
+    spawner.cert_paths = dict.fromkeys(["keyfile", "certfile", "cafile"], str(file))
+    spawner.internal_trust_bundles = {"hub-ca": str(file)}
+    with pytest.raises(asyncio.TimeoutError):
+        await spawner.start()
+    assert proxy.seen("create", "services")
+    await spawner.stop()
+    assert [r.params["gracePeriodSeconds"] for r in proxy.seen("delete", "pods")] == ["7"]
+
+
+async def test_overlapping_stops_both_end(make_spawner, proxy, cluster):
+    spawner = make_spawner()
+    pod = bind(cluster, run_pod(cluster, spawner))
+    stops = [asyncio.create_task(spawner.stop()) for _ in range(3)]
+    await until(lambda: len(proxy.seen("delete")) == 3)
+    stops[0].cancel()
+    await asyncio.wait([stops.pop(0)])
+    assert spawner._lifecycle.phase is Phase.STOPPING
+    cluster.remove(pod)
+    await asyncio.gather(*stops)
+    assert spawner._lifecycle.phase is Phase.ENDED
+    assert not spawner.pod_reflector.engine.is_in_use

@@ -2,13 +2,14 @@
 
 import asyncio
 
+from kubernetes_asyncio.client import V1DeleteOptions
 from kubespawner import KubeSpawner
 from kubespawner.spawner import PodReflector
 from traitlets.config import Config
 
 from kubespawner_reflector import ReflectorMixin, ResumingPodReflector, enable
 from sandbox.faults import Respond
-from sandbox.kubelet import set_running
+from sandbox.kubelet import bind, set_running
 
 from .helpers import begin_spawn, logged, run_pod, until
 
@@ -101,3 +102,46 @@ async def test_a_reflector_override_that_is_ignored_gets_one_warning(make_reflec
         make_reflector(cls)
     (warning,) = logged(caplog)
     assert "Site._watch_and_update is never called" in warning
+
+
+async def test_a_sites_own_wait_loop_runs(make_spawner, cluster):
+    looks = []
+
+    class Site(KubeSpawner):
+        async def _start(self):
+            await self._start_watching_pods()
+            await self._make_create_pod_request(await self.get_pod_manifest(), 10)
+            key = f"{self.namespace}/{self.pod_name}"
+            while True:
+                looks.append(self.is_pod_running(pod := self.pod_reflector.pods[key]))
+                if looks[-1]:
+                    return self._get_pod_url(pod)
+                await asyncio.sleep(0.01)
+
+    starting, pod = await begin_spawn(make_spawner(cls=enabled(Site)), cluster)
+    await until(lambda: len(looks) > 2)
+    set_running(cluster, pod, ip="127.0.0.5")
+    assert await starting == "http://127.0.0.5:8888"
+    assert set(looks) == {False, True}
+
+
+async def test_a_sites_own_stop_need_not_wait_for_the_pod(make_spawner, cluster):
+    class Site(KubeSpawner):
+        async def stop(self, now=False):
+            await self._make_delete_pod_request(self.pod_name, V1DeleteOptions(), 30, 10)
+
+    spawner = make_spawner(cls=enabled(Site), start_timeout=5)
+    bind(cluster, run_pod(cluster, spawner))
+    await spawner.stop()
+    assert "deletionTimestamp" in cluster.pod(spawner.namespace, spawner.pod_name)["metadata"]
+
+
+async def test_a_spawner_override_that_is_hidden_gets_one_warning(make_spawner, caplog):
+    class Site(KubeSpawner):
+        events = ()
+
+    mixed = type("Mixed", (ReflectorMixin, Site), {})
+    for cls in (enabled(Site), mixed, mixed):
+        make_spawner(cls=cls)
+    (warning,) = logged(caplog)
+    assert "Site.events is hidden by ReflectorMixin" in warning

@@ -26,7 +26,10 @@ _HOOKS: dict[str, tuple[list[str], list[str]]] = {
         [],
     ),
     "start": ([], ["_start", "_start_future"]),
-    "_start": ([], ["_start_watching_pods", "_make_create_pod_request", "pod_reflector"]),
+    "_start": (
+        [],
+        ["_start_watching_pods", "_make_create_pod_request", "pod_reflector", "is_pod_running"],
+    ),
     "stop": (["now"], ["_start_watching_pods", "_make_delete_pod_request", "pod_reflector"]),
     "poll": ([], ["_start_watching_pods", "pod_reflector"]),
     "progress": ([], ["_start_watching_events", "events"]),

@@ -1,0 +1,91 @@
+"""One user's server: its phase, and the pod that it is known to have."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+from ..runtime import shared
+from ..watch import Engine
+from .pool import Pool
+from .upstream.view import Spawner
+
+if TYPE_CHECKING:
+    from .start import Spawn
+
+
+class Phase(enum.Enum):
+    """UNKNOWN -> STARTING -> RUNNING -> STOPPING -> ENDED is the usual way."""
+
+    UNKNOWN = enum.auto()  # as when the Hub has just loaded it, or a stop has failed
+    STARTING = enum.auto()
+    FAILED = enum.auto()  # the spawn failed, and the Hub will now poll and stop it
+    RUNNING = enum.auto()
+    STOPPING = enum.auto()
+    ENDED = enum.auto()
+
+
+class Server:
+    def __init__(self, spawner: Spawner) -> None:
+        self.spawner = spawner
+        self.pool = shared(Pool)
+        self.phase = Phase.UNKNOWN
+        #: The pod that we created or last saw alive.
+        self.uid: str | None = None
+        #: The latest spawn, until its server is stopped.
+        self.spawn: Spawn | None = None
+        #: All that KubeSpawner's `poll()` depended on, when it last found the pod alive.
+        self.last_poll: object = None
+        self._stops = 0
+        self._while_busy: ExitStack | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.spawner.namespace}/{self.spawner.pod_name}"
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a user is waiting for it to start or stop."""
+        return self.phase in (Phase.STARTING, Phase.STOPPING)
+
+    @property
+    def active_spawn(self) -> Spawn | None:
+        return self.spawn if self.phase is Phase.STARTING else None
+
+    @property
+    def is_inside_spawn(self) -> bool:
+        """Whether the running code is part of the spawn in progress."""
+        return self.active_spawn is not None and self.active_spawn.is_caller
+
+    def enter(self, phase: Phase) -> None:
+        self.phase = phase
+        if self._while_busy and not self.is_busy:
+            self._while_busy.close()
+        if phase is Phase.STARTING:
+            self.uid = self.last_poll = None
+
+    @property
+    def while_busy(self) -> ExitStack:
+        """For whatever must be undone when the start or stop is over."""
+        self._while_busy = self._while_busy or ExitStack()
+        return self._while_busy
+
+    def give_priority(self, engine: Engine) -> None:
+        if self.is_busy:
+            self.while_busy.enter_context(engine.priority())
+
+    @contextmanager
+    def stopping(self) -> Iterator[None]:
+        """Stops may overlap each other, and a new spawn may begin before they end."""
+        self.enter(Phase.STOPPING)
+        self._stops += 1
+        outcome = Phase.UNKNOWN
+        try:
+            yield
+            outcome = Phase.ENDED
+        finally:
+            self._stops -= 1
+            if self.phase is Phase.STOPPING and not self._stops:
+                self.enter(outcome)

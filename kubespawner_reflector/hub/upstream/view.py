@@ -1,0 +1,55 @@
+"""A typed view of a KubeSpawner. Its private names are read here, and overridden in spawner.py."""
+
+from __future__ import annotations
+
+from logging import Logger
+from typing import Any, Protocol
+
+from kubespawner import KubeSpawner
+
+from ...kinds import ResumingEventReflector, ResumingPodReflector
+from ...watch import Object
+
+
+class Spawner(Protocol):
+    """The public members that we use."""
+
+    log: Logger
+    api: Any
+    server: Any
+    namespace: str
+    pod_name: str
+    start_timeout: float
+    k8s_api_request_retry_timeout: float
+    delete_stopped_pods: bool
+
+    @property
+    def pod_reflector(self) -> ResumingPodReflector | None: ...
+
+    @property
+    def event_reflector(self) -> ResumingEventReflector | None: ...
+
+    def is_pod_running(self, pod: Object) -> bool: ...
+
+    async def stop(self, now: bool = False) -> None: ...
+
+
+async def watch_pods(spawner: Any) -> ResumingPodReflector:
+    """The spawner's pod reflector, started if need be. During an outage it may be unfilled."""
+    reflector: ResumingPodReflector = await spawner._start_watching_pods()
+    return reflector
+
+
+def pod_labels(spawner: Any) -> dict[str, str]:
+    return dict(spawner._build_pod_labels(spawner._expand_all(spawner.extra_labels)))
+
+
+def is_stock_poll(spawner: Any, poll: Any) -> bool:
+    """Does `poll` depend on nothing but the pod's status and the saved address?"""
+    return poll.__func__ is KubeSpawner.poll and not spawner.get_pod_url
+
+
+def forget_finished_start(spawner: Any) -> None:
+    """Or the next spawn's `progress()` would take that start for its own, and end at once."""
+    if spawner._start_future and spawner._start_future.done():
+        spawner._start_future = None
