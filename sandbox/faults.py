@@ -96,6 +96,11 @@ class Stall(Fault):
 
 
 @dataclass(frozen=True)
+class GzipFrames(Fault):
+    """If the client accepts gzip, send each frame as a gzip member, as Kubernetes 1.37 does."""
+
+
+@dataclass(frozen=True)
 class StripHeader(Fault):
     """Remove the response headers whose names start like this, in any case."""
 

@@ -1,6 +1,7 @@
 """Carry one request to the API server and its answer back, with a fault applied."""
 
 import asyncio
+import gzip
 
 import aiohttp
 
@@ -56,6 +57,8 @@ async def _forward(
     ) as response:
         request.upstream_status = response.status
         headers = list(response.headers.items())
+        is_plain = response.status == 200 and "Content-Encoding" not in response.headers
+        has_frames = is_plain and request.verb in WATCHES
         match fault:
             case faults.DelayResponse(event):
                 # Polled, as a thread that waited for it could not be cancelled.
@@ -63,6 +66,10 @@ async def _forward(
                     await asyncio.sleep(0.005)
             case faults.StripHeader(prefix):
                 headers = [(k, v) for k, v in headers if not k.lower().startswith(prefix.lower())]
+            case faults.GzipFrames() if "gzip" in request.headers.get("Accept-Encoding", ""):
+                if has_frames:
+                    headers.append(("Content-Encoding", "gzip"))
+                    reply.encode_frame = gzip.compress
 
         reply.begin(response.status, headers)
         match fault:
@@ -71,8 +78,7 @@ async def _forward(
             case faults.CloseAfter(seconds):
                 asyncio.get_running_loop().call_later(seconds, reply.end)
 
-        has_frames = request.verb in WATCHES and response.status == 200
-        if has_frames and "Content-Encoding" not in response.headers:
+        if has_frames:
             await _relay_frames(response, reply)
         else:
             async for data in response.content.iter_any():

@@ -20,6 +20,7 @@ class Reply:
         self.closed = asyncio.Event()
         self.stalled = False
         self.frames_to_drop = 0
+        self.encode_frame: Callable[[bytes], bytes] = bytes
         self.cut_after: int | None = None
         self._writer = writer
         self._held: list[Callable[[], None]] = []
@@ -76,7 +77,7 @@ class Reply:
     def relay_frames(self, frames: list[bytes]) -> None:
         dropped = min(self.frames_to_drop, len(frames))
         self.frames_to_drop -= dropped
-        self.relay(b"".join(frame + b"\n" for frame in frames[dropped:]))
+        self.relay(b"".join(self.encode_frame(frame + b"\n") for frame in frames[dropped:]))
 
     def unless_stalled(self, step: Callable[[], None]) -> None:
         if self.stalled:
