@@ -24,6 +24,7 @@ STATUS_NOISE = {
     *("allocatedResources", "containerID", "hostIP", "hostIPs", "imageID", "lastProbeTime"),
     *("observedGeneration", "podIPs", "qosClass", "resources", "user", "volumeMounts"),
 }
+EVENT_NOISE = ("apiVersion", "kind", "reportingInstance")
 POD_METADATA = ("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
 POD_SPEC = ("restartPolicy", "terminationGracePeriodSeconds", "nodeName")
 
@@ -49,7 +50,7 @@ def _cut_down(step: Object) -> Object:
         case {"event": event}:
             return {
                 "event": {
-                    **{k: v for k, v in event.items() if v and k not in ("kind", "apiVersion")},
+                    **{k: v for k, v in event.items() if v and k not in EVENT_NOISE},
                     "metadata": _only(event["metadata"], "name"),
                     "involvedObject": _only(event["involvedObject"], "uid", "fieldPath"),
                 }
