@@ -1,4 +1,4 @@
-"""A real `jupyterhub-singleuser` process that stands in for a pod's container."""
+"""What stands in for a pod's container: a real `jupyterhub-singleuser`, or a stub."""
 
 import os
 import secrets
@@ -6,9 +6,11 @@ import sys
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
+from aiohttp import web
+
 from .objects import Object
 from .processes import Process, scratch_dir
-from .service import Service
+from .service import LoopThread, Service
 
 
 def random_pod_ip() -> str:
@@ -37,3 +39,26 @@ class UserServer(Service):
         self.process = cleanup.enter_context(
             Process("jupyterhub-singleuser", command, home / ".server.log", env, grace=3)
         )
+
+
+class StubServers(Service):
+    """Cheap servers that pass the Hub's check. Each answers any request with its own IP."""
+
+    def _start(self, cleanup: ExitStack) -> None:
+        async def answer(request: web.BaseRequest) -> web.Response:
+            return web.Response(text=request.get_extra_info("sockname")[0])
+
+        async def set_up() -> web.ServerRunner:
+            runner = web.ServerRunner(web.Server(answer))
+            await runner.setup()
+            return runner
+
+        self._addresses: set[tuple[str, int]] = set()
+        self._loop = cleanup.enter_context(LoopThread("stub servers"))
+        self._runner = self._loop.run(set_up())
+        cleanup.callback(lambda: self._loop.run(self._runner.cleanup()))
+
+    def listen(self, ip: str, port: int) -> None:
+        if (ip, port) not in self._addresses:
+            self._addresses.add((ip, port))
+            self._loop.run(web.TCPSite(self._runner, ip, port).start())
