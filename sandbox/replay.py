@@ -10,7 +10,7 @@ from datetime import datetime
 from . import objects, recording
 from .client import Client, ignoring
 from .objects import Object
-from .pod_status import bind, patch_status, pod_path, remove
+from .pod_status import NODE, bind, patch_status, pod_path, remove
 from .user_server import random_pod_ip
 
 
@@ -83,6 +83,7 @@ class Replay:
     def _post(self, recorded: Object) -> None:
         event = objects.event(self._pod, "", count=None, firstTimestamp=None, lastTimestamp=None)
         del event["source"], event["involvedObject"]["uid"]
+        event["reportingInstance"] = NODE  # The API server requires one of a scheduler's event.
         metadata, about = event["metadata"], event["involvedObject"] | recorded["involvedObject"]
         # A repeat changes the event that was posted before.
         name = self._event_names.setdefault(recorded["metadata"]["name"], metadata["name"])
