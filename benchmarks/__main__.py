@@ -4,17 +4,19 @@ import argparse
 import shutil
 import sys
 import time
+import traceback
 
 from sandbox.binaries import ProgramError
 
 from .report import PAGE, RESULTS, Report, progress
-from .scenarios import compare, idle, latency, namespaces, scale, strategies
+from .scenarios import compare, hub, informer, latency, namespaces, neighbour
 
 SCENARIOS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (compare, idle, scale, strategies, latency, namespaces)
+    for module in (hub, compare, informer, neighbour, latency, namespaces)
 }
 FEWEST_PODS = 100
+QUICK_LENGTH = 0.2
 
 
 def parse_arguments(argv: list[str] | None = None) -> argparse.Namespace:
@@ -29,6 +31,9 @@ def parse_arguments(argv: list[str] | None = None) -> argparse.Namespace:
     )
     parser.add_argument("--pods", type=int, default=10_000, help="default: %(default)s")
     parser.add_argument(
+        "--quick", action="store_true", help="measure CPU for a fifth of the time, as a trial"
+    )
+    parser.add_argument(
         "--update-docs", action="store_true", help="also put the results in docs/benchmarks.md"
     )
     arguments = parser.parse_args(argv)
@@ -36,6 +41,8 @@ def parse_arguments(argv: list[str] | None = None) -> argparse.Namespace:
         parser.error(f"unknown scenario {min(unknown)!r}: try {', '.join(SCENARIOS)} or all")
     if arguments.pods < FEWEST_PODS:
         parser.error(f"--pods must be at least {FEWEST_PODS}")
+    if arguments.quick and arguments.update_docs:
+        parser.error("the page describes full runs, so --update-docs cannot go with --quick")
     if "all" in arguments.scenarios:
         arguments.scenarios = list(SCENARIOS)
     arguments.scenarios = arguments.scenarios or ["compare"]
@@ -48,18 +55,31 @@ def update_docs(report: Report) -> None:
         shutil.copyfile(picture, PAGE.with_suffix(".png"))
 
 
+def run(name: str, arguments: argparse.Namespace) -> None:
+    progress(f"== {name}")
+    began = time.monotonic()
+    report = SCENARIOS[name].run(arguments.pods, QUICK_LENGTH if arguments.quick else 1)
+    print(f"\n{report.markdown}", flush=True)
+    progress(f"{name} took {time.monotonic() - began:.0f} s and wrote {report.save()}")
+    if arguments.update_docs:
+        update_docs(report)
+
+
 def main() -> None:
     arguments = parse_arguments()
     if sys.platform != "linux":
         sys.exit("The benchmarks read /proc, so they need Linux.")
+    failed = []
     for name in arguments.scenarios:
-        progress(f"== {name}")
-        began = time.monotonic()
-        report = SCENARIOS[name].run(arguments.pods)
-        print(f"\n{report.markdown}", flush=True)
-        progress(f"{name} took {time.monotonic() - began:.0f} s and wrote {report.save()}")
-        if arguments.update_docs:
-            update_docs(report)
+        try:
+            run(name, arguments)
+        except ProgramError:
+            raise
+        except Exception:  # The other scenarios are still worth their time.
+            traceback.print_exc()
+            failed.append(name)
+    if failed:
+        sys.exit(f"These scenarios failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -2,10 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import accumulate
 from pathlib import Path
 
 from sandbox.request_log import Request
@@ -13,12 +11,13 @@ from sandbox.request_log import Request
 
 @dataclass
 class Audited:
-    #: As in the fault proxy's log, with "page" for the rest of a list and "count" for `limit=1`.
+    #: As in the fault proxy's log, with "page" for the rest of a list, and "peek" for a list
+    #: that can give at most one object.
     verb: str
     resource: str | None
+    #: The resourceVersion that it names, or 0.
+    version: int
     began: float
-    ended: float = math.inf
-    status: int | None = None
 
     @property
     def is_list(self) -> bool:
@@ -40,28 +39,22 @@ class AuditLog:
         requests: dict[str, Audited] = {}
         # The last line is empty, or still being written.
         for entry in map(json.loads, self._file.read_text().split("\n")[:-1]):
-            request = requests.setdefault(entry["auditID"], _parse(entry))
-            request.status = entry.get("responseStatus", {}).get("code")
-            if entry["stage"] == "ResponseComplete":
-                request.ended = _time(entry["stageTimestamp"])
+            requests.setdefault(entry["auditID"], _parse(entry))
         return sorted(
             (r for r in requests.values() if start <= r.began < end), key=lambda r: r.began
         )
 
 
-def most_at_once(spans: Iterable[tuple[float, float]]) -> int:
-    steps = sorted(step for start, end in spans for step in ((start, 1), (end, -1)))
-    return max(accumulate(change for _, change in steps), default=0)
-
-
 def _parse(entry: dict[str, str]) -> Audited:
     request = Request.parse("GET", entry["requestURI"], {})
     verb = request.verb if entry["verb"] in ("get", "list", "watch") else entry["verb"]
+    fields = request.params.get("fieldSelector", "")
     if request.params.get("continue"):
         verb = "page"
-    elif request.is_count:
-        verb = "count"
-    return Audited(verb, request.resource, _time(entry["requestReceivedTimestamp"]))
+    elif verb == "list" and (request.is_count or "metadata.name=" in fields):
+        verb = "peek"
+    version = int(request.params.get("resourceVersion") or 0)
+    return Audited(verb, request.resource, version, _time(entry["requestReceivedTimestamp"]))
 
 
 def _time(text: str) -> float:

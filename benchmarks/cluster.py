@@ -1,21 +1,20 @@
 """A control plane on a copy of the seed, with an audited account for the Hub."""
 
 import shutil
-import threading
-import time
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
+from pathlib import Path
 
 from sandbox.binaries import DEFAULT_KUBERNETES
-from sandbox.client import ApiError
+from sandbox.client import ApiError, write_kubeconfig
 from sandbox.control_plane import ControlPlane
 from sandbox.objects import Object
 from sandbox.processes import scratch_dir
 from sandbox.service import Service, wait_for
 
 from .audit import AuditLog
+from .pacing import at_rate
 from .population import NAMESPACES, Server
 from .report import progress, size
 from .seed import etcd_version, seeded_folder
@@ -31,28 +30,33 @@ HUB_RULES = [
 
 
 class Cluster(Service):
-    def __init__(self, pods: int, kubernetes: str = DEFAULT_KUBERNETES) -> None:
+    def __init__(self, pods: int, namespaces: int = NAMESPACES) -> None:
         self.pods = pods
-        self.kubernetes = kubernetes
+        self.namespaces = namespaces
         self._changes = count()
 
     def _start(self, cleanup: ExitStack) -> None:
         folder = cleanup.enter_context(scratch_dir("benchmark"))
         if self.pods:
-            shutil.copytree(seeded_folder(self.pods, self.kubernetes), folder / "etcd")
-        progress(f"starting Kubernetes {self.kubernetes} with {self.pods:,} pods")
+            shutil.copytree(seeded_folder(self.pods, self.namespaces), folder / "etcd")
+        progress(f"  starting Kubernetes with {self.pods:,} pods")
         self.audit = AuditLog(folder, "system:serviceaccount:default:hub")
-        plane = ControlPlane(self.kubernetes, folder / "etcd", self.audit.flags)
+        plane = ControlPlane(data_dir=folder / "etcd", apiserver_flags=self.audit.flags)
         self.plane = cleanup.enter_context(plane)
         self.client = plane.client
         # Not the administrator, whom Priority and Fairness would exempt.
-        self.hub_token = self.client.service_account_token("default", "hub")
+        self._hub_token = self.client.service_account_token("default", "hub")
         self.client.grant("default", "hub", HUB_RULES)
 
-        self.setting = f"Kubernetes {self.kubernetes}, etcd {etcd_version()}."
+        self.setting = f"Kubernetes {DEFAULT_KUBERNETES}, etcd {etcd_version()}."
         if self.pods:
             wait_for(self._watch_cache_is_filled, "the API server's cache", timeout=600)
             self.setting = f"{self._contents()}; {self.setting}"
+
+    def write_hub_kubeconfig(self, folder: Path, url: str | None = None) -> Path:
+        """Without a `url` it leads straight to the API server."""
+        url = url or self.plane.url
+        return write_kubeconfig(folder / "kubeconfig", url, self._hub_token, self.plane.ca_file)
 
     def _watch_cache_is_filled(self) -> bool:
         with suppress(ApiError):
@@ -68,31 +72,17 @@ class Cluster(Service):
             sample = self.client.text(path.format(kind, **page["items"][0]["metadata"]))
             return f"{total:,} {kind} of {size(len(sample))}"
 
-        namespaces = min(self.pods, NAMESPACES)
-        return f"{describe('pods')} and {describe('events')} in {namespaces:,} namespaces"
+        namespaces = min(self.pods, self.namespaces)
+        where = f"{namespaces:,} namespaces" if namespaces > 1 else "one namespace"
+        return f"{describe('pods')} and {describe('events')} in {where}"
 
     @contextmanager
-    def churning(self) -> Iterator[list[Future[Object]]]:
-        """Change pods at a fixed rate, even while the API server is slow. Gives the writes."""
-        writes: list[Future[Object]] = []
-        done = threading.Event()
-
-        def schedule() -> None:
-            began = time.monotonic()
-            while not done.wait(began + len(writes) / CHANGES_PER_SECOND - time.monotonic()):
-                writes.append(pool.submit(self._change_pod, next(self._changes)))
-
-        with ThreadPoolExecutor(32) as pool:
-            scheduler = pool.submit(schedule)
-            try:
-                yield writes
-            finally:
-                done.set()
-                scheduler.result()
-        for write in writes:
-            write.result()
+    def churning(self) -> Iterator[None]:
+        with at_rate(CHANGES_PER_SECOND, lambda _: self._change_pod(next(self._changes))):
+            yield
 
     def _change_pod(self, change: int) -> Object:
-        server = Server(change * 7919 % self.pods)  # A prime stride reaches every pod.
+        # A prime stride reaches every pod.
+        server = Server(change * 7919 % self.pods, self.namespaces)
         patch = {"metadata": {"annotations": {"example.org/change": str(change)}}}
         return self.client.patch(server.pod_path, patch)

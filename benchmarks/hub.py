@@ -72,22 +72,20 @@ class Hub:
     async def first_sync(self, events: bool = True) -> Figures:
         """Poll all servers at once, as a starting Hub does, and wait for the caches too."""
         self._meters.begin()
-        polls = asyncio.gather(*(spawner.poll() for spawner in self._running))
+        polls = asyncio.gather(*map(_first_poll, self._running))
         # One turn of the loop made those tasks, and the next runs each to its first wait.
         await asyncio.sleep(0)
-        launch = self._meters.turns.take()["stall"]
-        loads = [self._load(kind) for kind in (["pods", "events"] if events else ["pods"])]
+        launch = self._meters.turns.take()
+        loads = [
+            _load(self._running[0], kind) for kind in (["pods", "events"] if events else ["pods"])
+        ]
         statuses, *_ = await asyncio.gather(polls, *loads)
         return self._meters.read() | {"launch_stall": launch, "stopped": _stopped(statuses)}
 
-    async def load(self, kind: str) -> Figures:
-        self._meters.begin()
-        await self._load(kind)
-        return self._meters.read()
-
-    async def _load(self, kind: str) -> None:
-        reflector = await getattr(self._running[0], f"_start_watching_{kind}")()
-        await reflector.first_load_future
+    async def watch_everything(self) -> None:
+        """Fill both caches for each server, as if it had just been spawned."""
+        await asyncio.gather(*map(_first_poll, self._running))
+        await asyncio.gather(*(_load(spawner, "events") for spawner in self._running))
 
     async def polling_overhead(self) -> float:
         """The CPU that `steady` takes each second if polls do nothing. Ask before any sync."""
@@ -99,10 +97,9 @@ class Hub:
         await _keep_polling([nothing] * len(self._running), CONTROL_SECONDS)
         return self._meters.read()["cpu"] / CONTROL_SECONDS
 
-    async def steady(self, seconds: float, polls: bool = True, overhead: float = 0) -> Figures:
-        due = [spawner.poll for spawner in self._running if polls]
+    async def steady(self, seconds: float, overhead: float) -> Figures:
         self._meters.begin()
-        stopped = await (_keep_polling(due, seconds) if polls else asyncio.sleep(seconds, 0))
+        stopped = await _keep_polling([spawner.poll for spawner in self._running], seconds)
         figures = self._meters.read()
         return figures | {"cpu": figures["cpu"] - overhead * seconds, "stopped": stopped}
 
@@ -115,11 +112,8 @@ class Hub:
             await asyncio.sleep(0)
         return {"seconds": statistics.median(times), "fewest": min(lengths)}
 
-    async def cached(self) -> dict[str, int]:
-        counts = {"pods": 0, "events": 0}
-        for (kind, _), reflector in self._class.reflectors.items():
-            counts[kind] += len(reflector.resources)
-        return counts
+    async def cached_pods(self) -> int:
+        return len(self._running[0].pod_reflector.pods)
 
     async def time_api_calls(self, calls: int) -> list[float]:
         times = []
@@ -144,14 +138,9 @@ class Hub:
     async def begin_spawns(self, count: int, namespace: str) -> None:
         options = {"cmd": ["jupyterhub-singleuser"], "api_token": "token", "start_timeout": 300}
         self._new = [self._spawner(f"new{n}", namespace, **options) for n in range(count)]
-        self._messages = 0
         self._meters.begin()
         self._starts = {s.pod_name: _timed(s.start()) for s in self._new}
-        self._streams = [asyncio.create_task(self._follow_progress(s)) for s in self._new]
-
-    async def _follow_progress(self, spawner: KubeSpawner) -> None:
-        async for step in spawner.progress():
-            self._messages += "raw_event" in step
+        self._streams = [asyncio.create_task(_follow_progress(s)) for s in self._new]
 
     async def finish_spawns(self, timeout: float) -> Figures:
         """`returned_at` has the monotonic time at which each successful `start()` returned."""
@@ -160,12 +149,33 @@ class Hub:
         return self._meters.read() | {
             "returned_at": {name: t.result() for name, t in ended.items() if not t.exception()},
             "errors": sorted({_describe(e) for t in ended.values() if (e := t.exception())}),
-            "messages": self._messages,
         }
 
     async def stop_spawned(self) -> dict[str, float]:
         stops = {spawner.pod_name: _timed(spawner.stop()) for spawner in self._new}
         return {name: await task for name, task in stops.items()}
+
+
+async def _first_poll(spawner: KubeSpawner) -> int | None:
+    status = await spawner.poll()
+    if status is None:
+        # The Hub asks to hear of a running server's end. `_keep_polling` stands in for its timer.
+        spawner.add_poll_callback(_ignore)
+    return status
+
+
+def _ignore() -> None:
+    pass
+
+
+async def _load(spawner: KubeSpawner, kind: str) -> None:
+    reflector = await getattr(spawner, f"_start_watching_{kind}")()
+    await reflector.first_load_future
+
+
+async def _follow_progress(spawner: KubeSpawner) -> None:
+    async for _ in spawner.progress():
+        pass
 
 
 async def _keep_polling(polls: Sequence[Poll], seconds: float) -> int:

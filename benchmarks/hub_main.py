@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import os
-import resource
 import sys
 import traceback
 from multiprocessing.connection import Connection, Listener
 
 from .hub import Hub
 from .meters import Meters
+from .usage import allow_many_sockets
 
 
 async def serve(connection: Connection, hub: Hub) -> None:
@@ -21,9 +21,7 @@ async def serve(connection: Connection, hub: Hub) -> None:
 
 def main() -> None:
     logging.basicConfig(level=logging.WARNING)
-    # A watch for each namespace needs more than the usual soft limit of 1,024 files.
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
+    allow_many_sockets()
     meters = Meters()
     loop = asyncio.SelectorEventLoop(meters.turns)
     with Listener(sys.argv[1]) as listener:

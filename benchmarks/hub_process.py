@@ -6,7 +6,6 @@ from pathlib import Path
 from sys import executable
 from typing import Any
 
-from sandbox.client import write_kubeconfig
 from sandbox.processes import Process, scratch_dir
 from sandbox.service import Service
 
@@ -14,6 +13,15 @@ from .cluster import Cluster
 
 STOCK, PLUGIN = "Stock", "Plugin"
 USER_NAMESPACES = {"KubeSpawner": {"enable_user_namespaces": True}}
+#: Each spawner's config for each scope. Stock watches by namespace only without user namespaces.
+SCOPES = {
+    "cluster": {STOCK: USER_NAMESPACES, PLUGIN: USER_NAMESPACES},
+    "namespace": {
+        STOCK: {},
+        PLUGIN: USER_NAMESPACES | {"ResumingReflector": {"watch_scope": "namespace"}},
+    },
+}
+IMPORT_PATH = str(Path(__file__).parent.parent)
 
 
 class HubProcess(Service):
@@ -26,7 +34,11 @@ class HubProcess(Service):
     ) -> None:
         self._cluster = cluster
         self._setup = {"is_plugin": spawner == PLUGIN, "config": config}
-        self._url = url or cluster.plane.url
+        self._url = url
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     def call(self, method: str, **arguments: Any) -> Any:
         """Await a method of `benchmarks.hub.Hub` there, and return its result."""
@@ -39,11 +51,8 @@ class HubProcess(Service):
 
     def _start(self, cleanup: ExitStack) -> None:
         folder = cleanup.enter_context(scratch_dir("hub"))
-        token, ca_file = self._cluster.hub_token, self._cluster.plane.ca_file
-        env = {
-            "KUBECONFIG": str(write_kubeconfig(folder / "kubeconfig", self._url, token, ca_file)),
-            "PYTHONPATH": str(Path(__file__).parent.parent),
-        }
+        kubeconfig = self._cluster.write_hub_kubeconfig(folder, self._url)
+        env = {"KUBECONFIG": str(kubeconfig), "PYTHONPATH": IMPORT_PATH}
         address = folder / "socket"
         command = [executable, "-m", "benchmarks.hub_main", address]
         self._process = Process("the Hub", command, folder / "hub.log", env)

@@ -12,6 +12,8 @@ class Server:
     """Each text differs between servers, but its length does not: the seed relies on that."""
 
     index: int
+    #: How many namespaces the servers are spread over.
+    namespaces: int = NAMESPACES
 
     def digest(self, purpose: str, length: int = 64) -> str:
         return hashlib.sha256(f"{purpose}-{self.index}".encode()).hexdigest()[:length]
@@ -25,7 +27,7 @@ class Server:
 
     @property
     def namespace(self) -> str:
-        return f"users-{self.index % NAMESPACES:04}"
+        return f"users-{self.index % self.namespaces:04}"
 
     @property
     def pod_name(self) -> str:
@@ -37,7 +39,8 @@ class Server:
 
     @property
     def ip(self) -> str:
-        return _address(10, self.index)
+        """A loopback address, because a real Hub dials it."""
+        return _address(127, self.index)
 
     @property
     def node(self) -> str:

@@ -46,7 +46,7 @@ def size(value: float) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{share:.2%}"
+    return f"{share:.1%}"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from sandbox.binaries import cache_dir, program
+from sandbox.binaries import DEFAULT_KUBERNETES, cache_dir, program
 from sandbox.client import Client
 from sandbox.control_plane import ControlPlane
 
 from . import manifests, population
-from .population import NAMESPACES, Server
+from .population import Server
 from .report import progress
 
 ETCD_OPERATIONS_PER_TRANSACTION = 128
@@ -31,18 +31,19 @@ def etcd_version() -> str:
     return subprocess.check_output([program("etcd"), "--version"], text=True).split()[2]
 
 
-def seeded_folder(pods: int, kubernetes: str) -> Path:
+def seeded_folder(pods: int, namespaces: int) -> Path:
     """Copy it before use: etcd writes to the folder that it runs on."""
     sources = (
         Path(file).read_bytes() for file in (__file__, manifests.__file__, population.__file__)
     )
     recipe = hashlib.sha256(b"".join(sources)).hexdigest()[:8]
-    folder = cache_dir() / "seeds" / f"{pods}-{kubernetes}-{etcd_version()}-{recipe}"
+    name = f"{pods}-{namespaces}-{DEFAULT_KUBERNETES}-{etcd_version()}-{recipe}"
+    folder = cache_dir() / "seeds" / name
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="partial-", dir=folder.parent) as partial:
-            with ControlPlane(kubernetes, Path(partial, "etcd")) as plane:
-                _fill(plane, pods)
+            with ControlPlane(data_dir=Path(partial, "etcd")) as plane:
+                _fill(plane, [Server(index, namespaces) for index in range(pods)])
             Path(partial, "etcd").rename(folder)
     return folder
 
@@ -77,19 +78,19 @@ def _timestamp(second: int) -> bytes:
     return bytes((second >> 7 * n) & 0x7F | (0x80 if n < 4 else 0) for n in range(5))
 
 
-def _fill(plane: ControlPlane, pods: int) -> None:
-    progress(f"seeding {pods:,} pods, for this and later runs")
-    for index in range(min(pods, NAMESPACES)):
-        plane.client.post("/api/v1/namespaces", {"metadata": {"name": Server(index).namespace}})
+def _fill(plane: ControlPlane, servers: list[Server]) -> None:
+    progress(f"seeding {len(servers):,} pods, for this and later runs")
+    for namespace in sorted({server.namespace for server in servers}):
+        plane.client.create_namespace(namespace)
     with Client(plane._etcd_url) as etcd:
-        originals = [_create(plane.client, etcd, Server(n)) for n in range(len(manifests.PROFILES))]
+        originals = [_create(plane.client, etcd, s) for s in servers[: len(manifests.PROFILES)]]
         plane.stop_apiserver(kill=True)
 
         def records() -> Iterator[tuple[bytes, bytes]]:
-            for index in range(pods):  # The first copies overwrite the originals.
+            for index, server in enumerate(servers):  # The first copies overwrite the originals.
                 if index and index % 10_000 == 0:
                     progress(f"seeded {index:,}")
-                yield from originals[index % len(originals)].copy_for(Server(index))
+                yield from originals[index % len(originals)].copy_for(server)
 
         remaining = records()
         while batch := list(islice(remaining, ETCD_OPERATIONS_PER_TRANSACTION)):

@@ -1,1 +1,4 @@
-"""Each module has `run(pods)`, which measures and returns a Report."""
+"""Each module has `run(pods, length)`, which measures and returns a Report.
+
+`length` scales how long it measures: 1 is the full time.
+"""

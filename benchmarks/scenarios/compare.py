@@ -1,4 +1,4 @@
-"""Stock, tuned stock and the plugin under one workload, against the project's targets."""
+"""Stock, tuned stock and the plugin under one workload."""
 
 from sandbox.kubelet import Kubelet
 
@@ -14,11 +14,9 @@ from ..report import (
     number,
     progress,
     seconds,
-    side_by_side,
     size,
     table,
 )
-from ..workload import start_and_poll
 
 SECONDS = 60
 SPAWNS = 64
@@ -31,62 +29,67 @@ HUBS = {
     PLUGIN: (PLUGIN, USER_NAMESPACES),
 }
 
-#: How many times less than stock the plugin must take. None means that it must take nothing.
-TARGETS: dict[Row, float | None] = {
-    ("Lists after the first sync", "lists", number): None,
-    (f"Hub CPU over {SECONDS} s", "cpu", seconds): 15,
-    ("Peak added memory", "peak_memory", size): 15,
-    ("Longest event-loop stall", "stall", seconds): 100,
-    ("One `spawner.events` read", "events_read", seconds): 100,
-    ("First sync", "first_sync", seconds): 1.5,
-}
-DETAILS: list[Row] = [
-    ("Bytes received, first sync", "sync_received", size),
-    (f"Bytes received over {SECONDS} s", "steady_received", size),
-    (f"Actual length of the {SECONDS} s", "steady_seconds", seconds),
-    ("Hub CPU, first sync", "sync_cpu", seconds),
-    ("Measuring loop's CPU, subtracted", "overhead", seconds),
-    ("Longest stall: the Hub's CPU time in it", "stall_cpu", seconds),
-    ("Longest stall: garbage collection in it", "stall_gc", seconds),
-    ("Longest stall after the first sync", "steady_stall", seconds),
+PLOTTED: list[Row] = [
+    ("Lists after the first sync", "lists", number),
+    (f"Hub CPU over {SECONDS} s", "cpu", seconds),
+    ("Peak added memory", "peak_memory", size),
+    ("Longest event-loop stall", "stall", seconds),
+    ("One `spawner.events` read", "events_read", seconds),
+    ("First sync", "first_sync", seconds),
+]
+OTHERS: list[Row] = [
     ("Stall of launching all polls at once", "launch_stall", seconds),
-    (f"{SPAWNS} spawns: succeeded", "spawned", number),
-    (f"{SPAWNS} spawns: errors", "spawn_errors", lambda errors: ", ".join(errors) or "none"),
-    (f"{SPAWNS} spawns: time until all have ended", "spawn_seconds", seconds),
-    (f"{SPAWNS} spawns: Hub CPU", "spawn_cpu", seconds),
-    (f"{SPAWNS} spawns: longest stall", "spawn_stall", seconds),
-    (f"{SPAWNS} spawns: events shown as progress", "spawn_messages", number),
+    (f"Spawns that succeed, of {SPAWNS} at once", "spawned", number),
+    ("Why the others fail", "spawn_errors", ", ".join),
 ]
 
 
-def run(pods: int) -> Report:
+def run(pods: int, length: float) -> Report:
     results = {}
     with Cluster(pods) as cluster:
         for name, (spawner, config) in HUBS.items():
             progress(name)
             with HubProcess(cluster, spawner, config) as hub:
-                figures = start_and_poll(cluster, hub, SECONDS)
+                figures = _start_and_poll(cluster, hub, SECONDS * length)
                 results[name] = figures | _read_events(hub) | _spawn_at_once(cluster, hub)
             for kind in ("pods", "events"):  # The next Hub finds the same cluster.
                 cluster.client.delete(f"/api/v1/namespaces/new/{kind}", gracePeriodSeconds=0)
 
-    rows = [cells(row, results) + verdict(row[1], goal, results) for row, goal in TARGETS.items()]
-    tables = [
-        table(["", *results, "Stock ÷ plugin", "Target", "Result"], rows),
-        side_by_side(DETAILS, results),
-    ]
-    plot(list(TARGETS), results, cluster.setting, RESULTS / "compare.png")
-    return Report("compare", tables, results, cluster.setting)
+    rows = [[*cells(row, results), _ratio(row[1], results)] for row in PLOTTED]
+    rows += [[*cells(row, results), ""] for row in OTHERS]
+    plot(PLOTTED, results, cluster.setting, RESULTS / "compare.png")
+    header = ["", *results, "Stock ÷ plugin"]
+    return Report("compare", [table(header, rows)], results, cluster.setting)
 
 
-def verdict(name: str, target: float | None, results: dict[str, Figures]) -> list[str]:
+def _ratio(name: str, results: dict[str, Figures]) -> str:
     stock, plugin = results[STOCK][name], results[PLUGIN][name]
-    is_met = plugin == 0 if target is None else plugin * target <= stock
-    return [
-        f"{number(stock / plugin)}x" if plugin > 0 else "",
-        "0" if target is None else f"{target:g}x",
-        "met" if is_met else "**missed**",
-    ]
+    return f"{number(stock / plugin)}x" if plugin > 0 else ""
+
+
+def _start_and_poll(cluster: Cluster, hub: HubProcess, duration: float) -> Figures:
+    progress(f"  building {cluster.pods:,} spawners")
+    hub.call("restore", servers=cluster.pods)
+    overhead = hub.call("polling_overhead")
+    progress("  first sync")
+    sync = hub.call("first_sync")
+    progress(f"  {duration:g} s of changes and polls")
+    with cluster.churning():
+        steady = hub.call("steady", seconds=duration, overhead=overhead)
+
+    cached = hub.call("cached_pods")
+    # A Hub that got it wrong would have no claim to its figures.
+    if cached != cluster.pods or sync["stopped"] or steady["stopped"]:
+        raise RuntimeError(f"The Hub lost pods: {cached=}, {sync=}, {steady=}")
+    requests = cluster.audit.between(sync["ended"], steady["ended"])
+    return {
+        "lists": sum(request.is_list for request in requests),
+        "cpu": steady["cpu"],
+        "peak_memory": steady["peak_memory"],
+        "stall": max(sync["stall"], steady["stall"]),
+        "launch_stall": sync["launch_stall"],
+        "first_sync": sync["seconds"],
+    }
 
 
 def _read_events(hub: HubProcess) -> Figures:
@@ -102,6 +105,4 @@ def _spawn_at_once(cluster: Cluster, hub: HubProcess) -> Figures:
     with Kubelet(cluster.client, namespace="new", ready_after=READY_AFTER):
         hub.call("begin_spawns", count=SPAWNS, namespace="new")
         spawns = hub.call("finish_spawns", timeout=120)
-    kept = ("seconds", "cpu", "stall", "messages", "errors")
-    figures = {f"spawn_{name}": spawns[name] for name in kept}
-    return figures | {"spawned": len(spawns["returned_at"])}
+    return {"spawned": len(spawns["returned_at"]), "spawn_errors": spawns["errors"]}

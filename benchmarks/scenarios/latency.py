@@ -14,7 +14,6 @@ from sandbox.kubelet import Kubelet, set_running
 from sandbox.objects import Object
 from sandbox.service import Service, wait_for
 
-from ..audit import most_at_once
 from ..cluster import Cluster
 from ..hub_process import PLUGIN, STOCK, HubProcess
 from ..report import Figures, Report, Row, number, progress, seconds, side_by_side
@@ -24,7 +23,6 @@ DELAYS = {f"jupyter-new{n}": 8 + n / 2 for n in range(21)}
 OUTAGE_SECONDS = 75
 RECOVERY_PATIENCE = 35
 GATEWAY_SECONDS = 25
-VANISHED = 2000
 
 
 def _recovery(value: float | None) -> str:
@@ -40,9 +38,6 @@ ROWS: list[Row] = [
     (f"The cache catches up after {OUTAGE_SECONDS} s of 503", "outage", _recovery),
     ("A waiting `start()` returns after that outage", "outage_waiting", _recovery),
     (f"Pod lists in {GATEWAY_SECONDS} s if each watch is closed after 2 s", "relists", number),
-    (f"Hub start with {VANISHED:,} vanished servers: GETs", "gets", number),
-    ("The same: most in flight at the API server", "gets_in_flight", number),
-    ("The same: time until all are reported stopped", "vanished_seconds", seconds),
 ]
 
 
@@ -75,21 +70,19 @@ class Site(Service):
         return [at - kubelet.ready_at[self.namespace, name] for name, at in returned_at.items()]
 
 
-def run(pods: int) -> Report:
+def run(pods: int, length: float) -> Report:
     cases = [_healthy, _silent, _outage, _outage_waiting, _gateway]
     results: dict[str, Figures] = {STOCK: {}, PLUGIN: {}}
-    with Cluster(pods=0) as cluster:
-        with ThreadPoolExecutor(len(cases) * len(results)) as pool, ExitStack() as stack:
-            progress("starting a Hub for each case")
-            sites = [
-                (case, stack.enter_context(Site(cluster, spawner, f"case-{n}")))
-                for n, (case, spawner) in enumerate(product(cases, results))
-            ]
-            progress(f"running the cases, for {OUTAGE_SECONDS + RECOVERY_PATIENCE} s")
-            for site, job in [(site, pool.submit(case, site)) for case, site in sites]:
-                results[site.spawner] |= job.result()
-        progress(f"{VANISHED:,} vanished servers")
-        results[PLUGIN] |= _vanished(cluster)
+    threads = len(cases) * len(results)
+    with Cluster(pods=0) as cluster, ThreadPoolExecutor(threads) as pool, ExitStack() as stack:
+        progress("starting a Hub for each case")
+        sites = [
+            (case, stack.enter_context(Site(cluster, spawner, f"case-{n}")))
+            for n, (case, spawner) in enumerate(product(cases, results))
+        ]
+        progress(f"running the cases, for {OUTAGE_SECONDS + RECOVERY_PATIENCE} s")
+        for site, job in [(site, pool.submit(case, site)) for case, site in sites]:
+            results[site.spawner] |= job.result()
     return Report("latency", [side_by_side(ROWS, results)], results, cluster.setting)
 
 
@@ -156,17 +149,3 @@ def _gateway(site: Site) -> Figures:
     site.proxy.end_watches()
     time.sleep(GATEWAY_SECONDS)
     return {"relists": len(site.proxy.seen(("list", "stream"), "pods"))}
-
-
-def _vanished(cluster: Cluster) -> Figures:
-    with HubProcess(cluster, PLUGIN, {}) as hub:
-        hub.call("restore", servers=VANISHED, namespace="default")
-        sync = hub.call("first_sync", events=False)
-    if sync["stopped"] != VANISHED:
-        raise RuntimeError(f"Only {sync['stopped']} vanished servers were reported stopped")
-    gets = [request for request in cluster.audit.between(sync["began"]) if request.verb == "get"]
-    return {
-        "gets": len(gets),
-        "gets_in_flight": most_at_once((get.began, get.ended) for get in gets),
-        "vanished_seconds": sync["seconds"],
-    }

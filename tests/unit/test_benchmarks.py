@@ -1,10 +1,13 @@
+from ipaddress import ip_address
+
 import pytest
 
 from benchmarks import manifests
-from benchmarks.audit import most_at_once
+from benchmarks.audit import Audited
+from benchmarks.pacing import Call, latencies
 from benchmarks.population import Server
 from benchmarks.report import PAGE, Report, seconds, size
-from benchmarks.scenarios.strategies import summarise
+from benchmarks.scenarios.neighbour import replayed
 
 
 def test_servers_differ_in_their_texts_but_not_in_their_lengths():
@@ -20,10 +23,30 @@ def test_the_unique_texts_are_all_that_a_copy_must_replace():
     assert text == str(manifests.pod(copy))
 
 
-def test_spans_that_only_touch_do_not_overlap():
-    assert most_at_once([]) == 0
-    assert most_at_once([(0, 1), (1, 2)]) == 1
-    assert most_at_once([(0, 3), (1, 2), (1.5, 4)]) == 3
+def test_every_pod_has_a_loopback_address():
+    assert all(ip_address(Server(index).ip).is_loopback for index in (0, 149, 150, 999_999))
+
+
+def test_latency_counts_from_when_a_call_was_due():
+    calls = [Call(due=n, ended=2 * n, result=None) for n in range(101)]
+    assert latencies(calls) == {"median": 50, "p99": 99, "worst": 100}
+
+
+@pytest.mark.parametrize(
+    ("verb", "resource", "version", "expected"),
+    [
+        ("watch", "events", 50, 6),  # From before the first write.
+        ("watch", "events", 102, 3),
+        ("watch", "events", 105, 0),
+        ("watch", "events", 107, 0),  # Its version came from a write that was still under way.
+        ("watch", "events", 0, 0),
+        ("watch", "pods", 50, 0),
+        ("list", "events", 50, 0),
+    ],
+)
+def test_only_a_watch_of_events_from_the_past_replays_writes(verb, resource, version, expected):
+    writes = [Call(due=n, ended=n, result=100 + n) for n in range(10)]
+    assert replayed([Audited(verb, resource, version, began=5.5)], writes) == expected
 
 
 def test_units():
@@ -31,15 +54,8 @@ def test_units():
     assert [size(v) for v in (1.2e9, 80e6, 9379)] == ["1.2 GB", "80 MB", "9.38 kB"]
 
 
-def test_requests_are_summarised():
-    assert summarise(["stream"]) == "stream"
-    assert summarise(["stream", "list"]) == "stream refused, one list"
-    assert summarise(["list", "page", "page"]) == "3 pages"
-
-
 @pytest.mark.parametrize(
-    "name",
-    ["compare", "idle", "scale", "latency", "namespaces", "strategies-etcd-3.4"],
+    "name", ["hub", "compare", "informer", "neighbour", "latency", "namespaces"]
 )
 def test_a_report_replaces_only_its_own_part_of_the_page(name):
     page = PAGE.read_text(encoding="utf-8")
