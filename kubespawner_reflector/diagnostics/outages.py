@@ -1,4 +1,4 @@
-"""One warning, spaced reminders and one recovery line for an outage, whoever it hits."""
+"""One warning, spaced reminders and one recovery line for an outage, for all reflectors."""
 
 from __future__ import annotations
 

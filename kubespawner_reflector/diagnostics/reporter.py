@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import asyncio
 from logging import Logger
 
 from ..runtime import first_time, shared
-from ..watch.driver import Driver
-from ..watch.failures import Cause, Failure, RequestFailed, printable
-from ..watch.machine import ListReason, ListStep, WatchEnd
+from ..watch import Cause, Engine, Failure, Resource, printable
+from ..watch.observer import Observer
+from ..watch.steps import ListReason, ListStep, WatchEnd
+from ..watch.waiting import now
 from . import metrics
 from .advice import Advisor
 from .outages import OutageLog
@@ -19,56 +18,30 @@ from .outages import OutageLog
 FAILURES_TO_WARN = 3
 
 
-class Reporter:
-    def __init__(self, log: Logger, kind: str, scope: str, advisor: Advisor) -> None:
+class Reporter(Observer):
+    def __init__(self, log: Logger, resource: Resource, advisor: Advisor) -> None:
         self._log = log
-        self._kind = kind
-        self._scope = scope
+        self._resource = resource
+        self._kind, self._scope = resource.kind, resource.scope
         self._advisor = advisor
         self._outages = shared(OutageLog)
         self._failures_in_a_row = 0
-        self._received = metrics.RECEIVED_BYTES.labels(kind)
-        self._uncounted: Driver | None = None
+        self._received = metrics.RECEIVED_BYTES.labels(resource.kind)
 
-    @contextmanager
-    def following(self, driver: Driver) -> Iterator[None]:
-        running = metrics.running_drivers(self._kind)
-        running.add(driver)
-        self._uncounted = driver
+    async def follow(self, engine: Engine) -> None:
+        """Runs for as long as the engine does."""
+        running = metrics.declare(self._kind)
+        running.add(engine)
         try:
-            yield
+            if await engine.until(lambda s: s.is_synced) and self._advisor.should_count():
+                self._advisor.counted(await engine.count() or 0, self._scope)
+            await asyncio.Future()
         finally:
-            running.discard(driver)
-            self._outages.ended(self._log, self, recovered=False, now=time.monotonic())
-
-    def describe(self, verb: str, failure: Failure) -> str:
-        what = f"Cannot {verb} {self._kind} in {self._scope} ({failure.message})"
-        if failure.cause is Cause.FORBIDDEN:
-            return (
-                f"{what}. Grant the Hub's service account the verb {verb!r} on {self._kind} there"
-            )
-        if failure.cause is Cause.NO_DESCRIPTORS:
-            return (
-                f"{what}. Each watch holds one: raise the limit (ulimit -n), or set "
-                'c.ResumingReflector.watch_scope = "cluster"'
-            )
-        return what
+            running.discard(engine)
+            self._outages.ended(self._log, self, recovered=False, now=now())
 
     def received(self, size: int) -> None:
         self._received.inc(size)
-        # The first bytes show that the server is up and that we have rights.
-        if driver := self._uncounted:
-            self._uncounted = None
-            if self._advisor.should_count():
-                driver.tasks.start(self._count_scope(driver))
-
-    async def _count_scope(self, driver: Driver) -> None:
-        try:
-            count = await driver.source.count()
-        except RequestFailed as error:
-            self._log.debug("Cannot count %s: %s", self._kind, error)
-        else:
-            self._advisor.counted(count or 0, self._scope)
 
     def throttled(self, by: str, seconds: float) -> None:
         metrics.THROTTLED_SECONDS.labels(self._kind, by).inc(seconds)
@@ -93,20 +66,20 @@ class Reporter:
 
     def recovered(self) -> None:
         self._failures_in_a_row = 0
-        self._outages.ended(self._log, self, recovered=True, now=time.monotonic())
+        self._outages.ended(self._log, self, recovered=True, now=now())
 
     def watch_ended(self, end: WatchEnd) -> None:
         metrics.WATCH_RESTARTS.labels(self._kind, end.value).inc()
         self._log.debug("The watch of %s in %s ended: %s", self._kind, self._scope, end.value)
 
-    def failed(self, verb: str, failure: Failure) -> None:
+    def failed(self, verb: str, failure: Failure, stops_watch: bool) -> None:
         metrics.ERRORS.labels(self._kind, failure.status).inc()
-        what = self.describe(verb, failure)
+        what = self._resource.describe(verb, failure)
         if failure.cause is Cause.THROTTLED:
             self._advisor.throttled()
         if verb == "get" and failure.cause is Cause.FORBIDDEN and first_time("get", self._kind):
             self._log.warning("%s. Until then, what is not cached is assumed to exist.", what)
-        elif verb == "get" or failure.is_routine:
+        elif failure.is_routine or not stops_watch:
             self._log.debug("%s", what)
         else:
             self._note_outage(what, failure)
@@ -118,9 +91,9 @@ class Reporter:
         else:
             trouble = failure.cause is Cause.NO_DESCRIPTORS
         serious = self._failures_in_a_row >= FAILURES_TO_WARN or failure.cause is Cause.TIMEOUT
-        self._outages.failed(self._log, self, trouble, what, serious, time.monotonic())
+        self._outages.failed(self._log, self, trouble, what, serious, now())
 
-    def crashed(self, error: Exception) -> None:
+    def crashed(self, error: BaseException) -> None:
         if first_time("crash", type(error)):
             self._log.error("Unexpected error while reading %s", self._kind, exc_info=error)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from ..watch import transport
+from ..watch import kubeconfig_credentials, pod_credentials
 from . import config_file
 from .children import ending_children
 from .hub_config import NAMESPACE_PATTERN, HubConfig
@@ -60,7 +60,7 @@ async def find(
 
 
 def _from_pod() -> Credentials | None:
-    if (configuration := transport.pod_credentials()) is None:
+    if (configuration := pod_credentials()) is None:
         return None
     namespace = None
     with suppress(OSError):
@@ -76,7 +76,7 @@ async def _from_kubeconfig(given: str | None, context: str | None, timeout: floa
     try:
         with config_file.silenced():  # the library logs its exceptions
             async with ending_children():
-                loading = transport.kubeconfig_credentials(paths, context)
+                loading = kubeconfig_credentials(paths, context)
                 configuration, chosen = await asyncio.wait_for(loading, timeout)
     except Exception as error:
         raise CannotCheck(f"Cannot use the kubeconfig {paths}: {_reason(error)}.") from None

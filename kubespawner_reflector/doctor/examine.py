@@ -10,9 +10,7 @@ from traitlets import TraitError
 from traitlets.config import Config
 
 from .. import __about__
-from ..watch.failures import Cause, Failure, RequestFailed
-from ..watch.session import AUTO_QPS
-from ..watch.transport import Transport
+from ..watch import AUTO_QPS, Cause, Failure, RequestFailed, Transport
 from . import config_file, credentials, hub_config, rbac
 from .credentials import Credentials
 from .hub_config import HubConfig

@@ -7,9 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from ..watch.failures import Cause, RequestFailed, malformed, printable
-from ..watch.protocol import decode
-from ..watch.transport import Transport
+from ..watch import Cause, RequestFailed, Transport, decode, malformed, printable
 
 T = TypeVar("T")
 

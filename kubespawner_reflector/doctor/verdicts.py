@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from ..watch.driver import SETTLE_SECONDS
-from ..watch.failures import Cause, Failure
-from .probes import Findings, WatchTrial
+from ..watch import SETTLE_SECONDS, Cause, Failure, WatchTrial
+from .probes import Findings
 from .report import Report, Status
 from .scope import place
 

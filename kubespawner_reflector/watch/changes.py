@@ -36,7 +36,7 @@ class Subscription:
         self._arrived = Signal()
         self._closed = False
 
-    def _push(self, delta: Delta) -> None:
+    def push(self, delta: Delta) -> None:
         if not self._merged and len(self._queue) < BACKLOG:
             self._queue.append(delta)
         else:
@@ -101,7 +101,7 @@ class Changes:
             for callback in self.callbacks:
                 callback(delta.key)
             for subscription in self._subscriptions:
-                subscription._push(delta)
+                subscription.push(delta)
 
     def close(self) -> None:
         for subscription in list(self._subscriptions):

@@ -1,27 +1,22 @@
-"""Runs the machine's steps on asyncio. The only writer of the store."""
+"""Carries out the machine's lists and watches on asyncio. The only writer of the store."""
 
 from __future__ import annotations
 
 import asyncio
 import math
-import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
-from .attempt import WatchAttempt
-from .audit import Audit
 from .changes import Changes
 from .failures import Cause, Failure, RequestFailed
 from .gate import Ticket
-from .machine import ListReason, ListStep, Machine, WatchEnd
+from .machine import Machine, State
 from .observer import Observer
-from .protocol import Bookmark, Changed
+from .protocol import Changed, Frame, is_newer
 from .source import Source
+from .steps import ListReason, ListStep
 from .store import Staging, Store
-from .waiting import Pacer, Signal, Tasks
-
-# A watch that is going to fail after its 200 does so sooner than this.
-SETTLE_SECONDS = 0.25
+from .waiting import Pacer, Signal, Tasks, now
 
 
 class Driver:
@@ -29,180 +24,176 @@ class Driver:
         self.machine = machine
         self.source = source
         self.store = store
+        self.observer = observer
         self.changes = Changes(store)
         self.tasks = Tasks()
-        #: Notified when any of the facts below may have changed.
+        #: Notified when the engine's status may have changed.
         self.progress = Signal()
-        self.is_running = False
+        #: Notified when the machine's plans may have changed.
+        self.replan = Signal()
+        self.waiting_users = 0
+        self.has_watched = False
         self.failure_count = 0
         self.failed_verb = "list"
-        self.list_count = 0
-        #: When the latest request of each sort that succeeded was sent.
-        self.watched_as_of = -math.inf
-        self.consistent_as_of = -math.inf
 
-        self._observer = observer
-        self._ticket = Ticket()
-        self._waiting_users = 0
-        self._reschedule = Signal()
-        self._watch: WatchAttempt | None = None
-        self._consistent_list_began = -math.inf
-
-    @property
-    def has_synced(self) -> bool:
-        return self.machine.cursor is not None
-
-    @property
-    def has_watched(self) -> bool:
-        return self.watched_as_of > -math.inf
-
-    @property
-    def is_in_use(self) -> bool:
-        return bool(self._waiting_users or self.changes.has_subscribers)
+        self._list_ticket, self._watch_ticket = Ticket(), Ticket()
+        #: While a list runs, the watch's latest frame for each key.
+        self._frames: dict[str, Changed] | None = None
+        self._is_publishing_list = False
 
     @contextmanager
-    def hurry(self) -> Iterator[None]:
-        """Someone is waiting on the cache: retry sooner, and go to the front of each queue."""
-        self._waiting_users += 1
-        self._ticket.make_urgent()
-        self._reschedule.notify()
+    def priority(self) -> Iterator[None]:
+        self.waiting_users += 1
+        self._list_ticket.make_urgent()
+        self._watch_ticket.make_urgent()
+        self.replan.notify()
         try:
             yield
         finally:
-            self._waiting_users -= 1
-            self._ticket.urgent = self._waiting_users > 0
-
-    def reconnect(self, as_of: float) -> None:
-        """End the watch, unless it was requested after `as_of`."""
-        if self._watch and self._watch.sent_at < as_of:
-            self._watch.interrupt(WatchEnd.BEHIND)
-
-    def relist(self, reason: ListReason, as_of: float) -> None:
-        """Ask for a consistent list, unless one began after `as_of`."""
-        if self._consistent_list_began < as_of:
-            self.machine.request_list(reason, time.monotonic())
-            if self._watch:  # if the list must wait, the next watch ends in time for it
-                self._watch.interrupt(WatchEnd.RELIST)
+            self.waiting_users -= 1
+            self._list_ticket.urgent = self._watch_ticket.urgent = self.waiting_users > 0
 
     async def run(self) -> None:
         """List and watch until cancelled."""
-        session, kind = self.source.session, self.source.resource.kind
-        session.join(kind)
-        self.is_running = True
-        try:
-            while True:
-                while (wait := self.machine.ready_at(self._ticket.urgent) - time.monotonic()) > 0:
-                    await self._reschedule.wait(wait)
-                if self.machine.wants_list(time.monotonic()):
-                    await self._run_list()
-                else:
-                    await self._run_watch()
-                self.progress.notify()
-        finally:
-            self.is_running = False
-            self.machine.mark_stale(time.monotonic())
-            self.progress.notify()
-            self.changes.close()
-            self.store.release_quota()
+        async with self.source.session.running(self.source.resource.kind, self.machine.policy):
+            self.tasks.start(self._repeat(self._list, self.machine.list_at))
             try:
-                await self.tasks.cancel_all()
+                await self._repeat(self._watch, self._watch_at)
             finally:
-                await session.leave(kind)
+                self.machine.stopped(now())
+                self.changes.close()
+                self.store.release_quota()
+                await self.tasks.cancel_all()
 
-    async def _run_list(self) -> None:
-        staging = Staging(self.store)
-        await self.source.shared.wait_out_pause()
-        async with self.source.shared.lists.enter(self._ticket):
-            # Chosen only now, to profit from what those ahead in the queue found out.
-            began = time.monotonic()
-            step = self.machine.begin_list(began)
-            if step.not_older_than is None:
-                self._consistent_list_began = began
+    async def _repeat(
+        self, step: Callable[[], Awaitable[None]], due_at: Callable[[bool], float]
+    ) -> None:
+        while True:
+            while (wait := due_at(self.waiting_users > 0) - now()) > 0:
+                await self.replan.wait(wait)
             try:
-                version = await self.source.list(step, staging, self._ticket)
-            except Exception as error:
-                self._consistent_list_began = self.consistent_as_of
-                failure = self._failure_of(error)
-                if self.machine.list_failed(step, failure, time.monotonic()):
-                    self.failure_count += 1
-                    self.failed_verb = "list"
-                    self._observer.failed("list", failure)
-                else:
-                    self._observer.stream_refused(failure)
-                return
-        await self._adopt(step, staging, version, began)
-
-    async def _adopt(self, step: ListStep, staging: Staging, version: str, began: float) -> None:
-        audit = None
-        if step.reason is ListReason.AUDIT and self.machine.cursor:
-            audit = Audit(self.machine.cursor, self.store.table.is_partial)
-        differences = self.store.replace(staging)
-        now = time.monotonic()
-        self.machine.listed(version, now)
-        self.list_count += 1
-        if step.not_older_than is None:
-            self.consistent_as_of = began
-        self._observer.listed(step, len(staging.table.entries), now - began)
-
-        pacer = Pacer()
-        for delta in differences:
-            if delta:
-                self.changes.publish([delta])
-                if audit and (delta.new or not staging.table.is_partial):
-                    audit.note(delta)
-            await pacer.pace()
-        if audit and (keys := await audit.drift(self.source, version, self._ticket)):
-            self._observer.drifted(keys)
-
-    async def _run_watch(self) -> None:
-        await self.source.admit(self._ticket)
-        if self.machine.wants_list(time.monotonic()):
-            return  # asked for while we queued
-        step = self.machine.begin_watch(time.monotonic())
-        watch = self._watch = WatchAttempt()
-
-        def opened() -> None:
-            watch.cancel_timers()
-            watch.after(step.deadline, watch.interrupt, WatchEnd.SILENT)
-            watch.after(SETTLE_SECONDS, self._watch_settled)
-            watch.is_open = True
-            self.watched_as_of = watch.sent_at
+                await step()
+            except Exception as error:  # whatever it is, a frozen cache would be worse
+                self.observer.crashed(error)
+                await asyncio.sleep(self.machine.policy.backoff_longest)
+            self.replan.notify()
             self.progress.notify()
 
-        watch.task = self.tasks.start(self.source.watch(step, opened, self._apply))
-        watch.after(self.source.request_timeout, watch.interrupt, WatchEnd.SILENT)
-        try:
-            await asyncio.wait([watch.task])
-        finally:
-            self._watch = None
-            watch.cancel_timers()
+    def failure_of(self, error: BaseException) -> Failure:
+        if not isinstance(error, RequestFailed):  # such as an unreadable token file
+            self.observer.crashed(error)
+            return Failure(Cause.INTERNAL, f"unexpected {type(error).__name__}")
+        if pause := self.machine.peers.obey_retry_after(error.failure, now()):
+            self.observer.throttled("server", pause)
+        return error.failure
 
-        error = None if watch.task.cancelled() else watch.task.exception()
-        end, failure = watch.outcome(self._failure_of(error) if error else None, step.lifetime)
-        failure = self.machine.watch_ended(end, failure, time.monotonic())
-        self._observer.watch_ended(end)
-        if failure:
+    def _report(self, verb: str, failure: Failure) -> None:
+        if failure is self.machine.failure:
             self.failure_count += 1
-            self.failed_verb = "watch"
-            self._observer.failed("watch", failure)
+            self.failed_verb = verb
+        self.observer.failed(verb, failure, stops_watch=failure is self.machine.failure)
 
-    def _watch_settled(self) -> None:
-        self.machine.watch_settled()
-        if self.machine.stale_seconds(time.monotonic()) is None:
-            self._observer.recovered()
-        self.progress.notify()
+    # Lists
 
-    def _apply(self, frame: Changed | Bookmark) -> None:
+    async def _list(self) -> None:
+        machine, staging = self.machine, Staging(self.store)
+        await self.source.wait_out_pause()
+        try:
+            async with self.source.shared.lists.enter(self._list_ticket):
+                # Chosen only now, to profit from what those ahead in the queue found out.
+                began, self._frames = now(), {}
+                step = machine.begin_list(began)
+                try:
+                    version = await self.source.list(step, staging, self._list_ticket)
+                except Exception as error:
+                    if machine.list_failed(step, failure := self.failure_of(error), now()):
+                        self._report("list", failure)
+                    else:
+                        self.observer.stream_refused(failure)
+                    return
+            seconds = now() - began
+            is_audit = step.reason is ListReason.AUDIT and await self._watch_catches_up(version)
+            if machine.has_passed(version):  # add what came since, or the cache would go backwards
+                for frame in self._frames.values():
+                    if is_newer(frame.resource_version, than=version):
+                        staging.apply(frame, now())
+        finally:
+            self._frames = None
+        await self._adopt(step, staging, version, is_audit)
+        self.observer.listed(step, len(staging.table.entries), seconds)
+
+    async def _watch_catches_up(self, version: str) -> bool:
+        """Wait for the watch to deliver what a list has. What it lacks after that, it has lost."""
+        cursor = self.machine.cursor
+        await asyncio.sleep(self.machine.policy.check_seconds)
+        is_lagging = self.machine.cursor != cursor and is_newer(version, self.machine.cursor)
+        return self.machine.state is State.WATCHING and not is_lagging
+
+    async def _adopt(self, step: ListStep, staging: Staging, version: str, is_audit: bool) -> None:
+        was_partial, missed = self.store.table.is_partial, []
+        differences = self.store.replace(staging)
+        self.machine.listed(step, version, now())
+        self.replan.notify()
+        # A large list is published in slices. The next watch waits, to keep changes in order.
+        self._is_publishing_list, pacer = True, Pacer()
+        try:
+            for delta in differences:
+                if delta:
+                    self.changes.publish([delta])
+                    # What we dropped ourselves, to stay within a cap, is not the watch's fault.
+                    was_dropped = not delta.old and was_partial
+                    is_dropped = not delta.new and staging.table.is_partial
+                    if is_audit and not (was_dropped or is_dropped):
+                        missed.append(delta.key)
+                await pacer.pace()
+        finally:
+            self._is_publishing_list = False
+        if missed:
+            self.observer.drifted(missed)
+
+    # Watches
+
+    def _watch_at(self, urgent: bool) -> float:
+        return math.inf if self._is_publishing_list else self.machine.watch_at(urgent)
+
+    async def _watch(self) -> None:
+        machine = self.machine
+        await self.source.admit(self._watch_ticket)
+        if self._is_publishing_list:  # one arrived while we queued
+            return
+        step = machine.begin_watch(now())
+        request = self.tasks.start(self.source.watch(step, self._opened, self._apply))
+        request.add_done_callback(lambda _: self.replan.notify())
+        self.replan.notify()
+
+        state = machine.state
+        while not request.done() and (review_at := machine.review_watch(now())) is not None:
+            if state is not machine.state:
+                state = machine.state
+                self.progress.notify()
+                if state is State.WATCHING and machine.stale_seconds(now()) is None:
+                    self.observer.recovered()
+            await self.replan.wait(review_at - now())
+        request.cancel()
+        await asyncio.wait([request])
+
+        error = None if request.cancelled() else request.exception()
+        end, failure = machine.watch_ended(self.failure_of(error) if error else None, now())
+        self.observer.watch_ended(end)
+        if failure:
+            self._report("watch", failure)
+
+    def _opened(self) -> None:
+        self.has_watched = True
+        self.machine.watch_opened(now())
+        self.replan.notify()
+
+    def _apply(self, frame: Frame) -> None:
+        if self.machine.state is State.RESUMING:  # the machine has given this watch up
+            return
         if isinstance(frame, Changed):
             write = self.store.delete if frame.type == "DELETED" else self.store.put
-            self.changes.publish(write(frame.item, time.monotonic()))
+            self.changes.publish(write(frame.item, now()))
+            if self._frames is not None:
+                self._frames[frame.item.key] = frame
         self.machine.advance(frame.resource_version)
-
-    def _failure_of(self, error: BaseException) -> Failure:
-        if isinstance(error, RequestFailed):
-            return error.failure
-        if not isinstance(error, Exception):
-            raise error
-        # Such as an unreadable token file. Whatever it is, a frozen cache would be worse.
-        self._observer.crashed(error)
-        return Failure(Cause.INTERNAL, f"unexpected {type(error).__name__}")

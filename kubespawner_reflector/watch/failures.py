@@ -48,9 +48,18 @@ class Failure:
         return self.cause in (Cause.EXPIRED, Cause.TOO_LARGE)
 
     @property
+    def blames_request(self) -> bool:
+        """Might another form of the request work? Not after an outage, a 429 or a missing right."""
+        is_refusal = self.in_body or self.cause in (Cause.REJECTED, Cause.INTERNAL)
+        return is_refusal and not self.is_routine and self.cause is not Cause.THROTTLED
+
+    @property
     def status(self) -> str:
         """A metric label."""
         return str(self.code) if self.code else self.cause.name.lower()
+
+
+NO_ANSWER = Failure(Cause.TIMEOUT, "no answer in time")
 
 
 class RequestFailed(Exception):

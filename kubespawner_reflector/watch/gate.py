@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import math
-import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+
+from .waiting import now
 
 
 class Ticket:
@@ -28,13 +29,13 @@ class Gate:
         self._free_slots = slots
         self._rate = rate  # 0 is unlimited
         self._burst = self._tokens = burst
-        self._refilled_at = time.monotonic()
+        self._refilled_at = 0.0
         self._urgent: OrderedDict[Ticket, asyncio.Future[None]] = OrderedDict()
         self._ordinary: OrderedDict[Ticket, asyncio.Future[None]] = OrderedDict()
         self._timer: asyncio.TimerHandle | None = None
 
     def set_rate(self, rate: float, burst: float) -> None:
-        # What has been spent stays spent.
+        # Requests already made count against the new burst.
         self._tokens += burst - self._burst
         self._rate, self._burst = rate, burst
         self._admit()
@@ -68,9 +69,8 @@ class Gate:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        now = time.monotonic()
-        self._tokens = min(self._burst, self._tokens + (now - self._refilled_at) * self._rate)
-        self._refilled_at = now
+        self._tokens = min(self._burst, self._tokens + (now() - self._refilled_at) * self._rate)
+        self._refilled_at = now()
 
         while self._free_slots > 0 and (queue := self._urgent or self._ordinary):
             if self._rate and self._tokens < 1:

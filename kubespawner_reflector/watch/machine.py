@@ -1,4 +1,22 @@
-"""Every decision about what to request next, and when. It does no IO and reads no clock."""
+"""Every decision to list, watch, retry or repair. It does no IO and reads no clock.
+
+Theory of operation
+
+The *cursor* is the resourceVersion up to which the cache is complete. A list sets it and each watch
+frame advances it. The driver asks when to list and when to watch, and reports what happened.
+
+    LISTING --listed--> RESUMING --HTTP 200--> OPEN --stays open--> WATCHING
+       ^                    ^                   |                      |
+       |                    +------- the watch ends or fails ----------+
+       +------------- the server no longer accepts the cursor ---------+
+
+In LISTING there is no usable cursor, so a list is *required*. Any other list is *optional* and runs
+beside the watch: an audit, a caller's request, or a repair. A repair begins when a GET disagrees
+with the cache. The watch gets a moment, then a new connection, and only then do we list.
+
+The cache is *fresh* from a list until something fails, and again in WATCHING. Once it is known to
+be *behind*, only a list makes it fresh.
+"""
 
 from __future__ import annotations
 
@@ -8,302 +26,353 @@ import random
 from dataclasses import dataclass
 
 from .backoff import Backoff
-from .failures import Cause, Failure
+from .failures import NO_ANSWER, Cause, Failure
+from .protocol import is_newer
+from .steps import ListReason, ListStep, Policy, Strategy, WatchEnd, WatchStep
 
-# One failed watch may be the network's fault. This many with no progress blame the cursor.
+# A watch that is going to fail after its HTTP 200 does so sooner than this.
+SETTLE_SECONDS = 0.25
+# One failed watch may be the network's fault. After this many with no progress we blame the cursor.
 CURSOR_STRIKES = 3
 # A list that keeps outlasting its continue token will never finish in pages.
 EXPIRED_PAGE_STRIKES = 2
 # The routine gap between two requests does not make the cache stale until it lasts this long.
 ROUTINE_GAP = 5.0
-# Reflectors that are hit together come back over this many seconds each, up to a limit
-# that, with the longest backoff, still has them caught up within 30 s.
+# Reflectors that fail together spread their retries, but still catch up within 30 s.
 SPREAD_PER_PEER = 0.01
 LONGEST_SPREAD = 10.0
 LONGEST_REST = 10.0
 AUDIT_RETRY = 300.0
+# When this many GETs fail in a row, those queued behind them would only add to an outage.
+GET_STRIKES = 8
+GET_PAUSE = 1.0
 
 
-class Strategy(enum.Enum):
-    AUTO = "auto"
-    CACHE = "cache"
-    PAGED = "paged"
-    STREAM = "stream"
-
-
-class ListReason(enum.Enum):
-    INITIAL = "initial"
-    EXPIRED = "expired"
-    TOO_LARGE = "version_too_large"
-    CURSOR_FAILING = "cursor_failing"
-    BEHIND = "behind"
-    AUDIT = "audit"
-    REQUESTED = "requested"
-
-
-# Without these lists there is no cursor to watch from.
-_UNAVOIDABLE = (ListReason.INITIAL, ListReason.EXPIRED, ListReason.TOO_LARGE)
-
-
-class WatchEnd(enum.Enum):
-    TIMEOUT = "timeout"  # it lived its full lifetime
-    CLOSED = "closed"  # ended early, cleanly or not
-    SILENT = "silent"  # it outlived its lifetime, so the connection is dead
-    EXPIRED = "expired"
-    ERROR = "error"
-    BEHIND = "behind"  # we ended it, because a GET showed what it had not
-    RELIST = "relist"  # we ended it, to list
-
-
-@dataclass(frozen=True)
-class Policy:
-    strategy: Strategy
-    #: CACHE or PAGED: how to list where streaming does not work.
-    fallback: Strategy
-    watch_seconds: float
-    audit_seconds: float
-    backoff_initial: float
-    backoff_longest: float
+class State(enum.Enum):
+    LISTING = enum.auto()
+    RESUMING = enum.auto()
+    OPEN = enum.auto()
+    WATCHING = enum.auto()
 
 
 @dataclass
 class Peers:
-    """What the reflectors of one kind have in common."""
+    """What the reflectors of one kind learn from each other."""
 
     count: int = 0
     streams_refused: bool = False
+    #: Retry-After is addressed to the client, so it holds for every namespace.
+    paused_until: float = 0.0
+    gets_paused_until: float = 0.0
+    failed_gets: int = 0
+
+    def obey_retry_after(self, failure: Failure, now: float) -> float:
+        """Returns how much longer this makes the pause."""
+        before = max(self.paused_until, now)
+        self.paused_until = max(before, now + (0 if failure.is_routine else failure.retry_after))
+        return self.paused_until - before
+
+    def may_get(self, now: float) -> bool:
+        return now >= max(self.paused_until, self.gets_paused_until)
+
+    def get_ended(self, failure: Failure | None, now: float) -> None:
+        if failure is None:
+            self.failed_gets = 0
+        elif not failure.needs_operator:  # a missing right may concern one namespace only
+            self.failed_gets += 1
+            if self.failed_gets >= GET_STRIKES:
+                self.gets_paused_until = now + GET_PAUSE
 
 
-@dataclass(frozen=True)
-class ListStep:
-    reason: ListReason
-    strategy: Strategy
-    #: The oldest acceptable version. None asks for the newest: a consistent list.
-    not_older_than: str | None
+@dataclass
+class Doubt:
+    """A GET has disagreed with the cache."""
+
+    since: float
+    #: The version that it showed. None if the object was gone.
+    version: str | None
+    #: The cursor when we last looked.
+    cursor: str | None
 
 
-@dataclass(frozen=True)
-class WatchStep:
-    cursor: str
-    lifetime: int
+@dataclass
+class _Watch:
+    step: WatchStep
+    began: float
+    opened: float = math.inf
+    interrupted: WatchEnd | None = None
 
-    @property
-    def deadline(self) -> float:
-        """How long after it opens a watch that has not ended is dead."""
-        return self.lifetime + min(max(self.lifetime / 10, 2), 5)
+
+@dataclass
+class _Lists:
+    """Why and when the next list is due, and what the last ones have taught us."""
+
+    required: ListReason = ListReason.INITIAL
+    #: A consistent list is wanted that begins no earlier than `wanted_at`.
+    wanted: ListReason | None = None
+    wanted_at: float = -math.inf
+    audit_at: float = math.inf
+    rest_until: float = -math.inf
+    began: float = -math.inf
+    cursor_before: str | None = None
+    finished: float = -math.inf
+    skip_stream: bool = False
+    expired_pages: int = 0
 
 
 class Machine:
-    """The driver asks `ready_at` and `wants_list`, begins that step, and reports how it went."""
-
     def __init__(self, policy: Policy, peers: Peers, rng: random.Random, now: float) -> None:
-        self._policy = policy
-        self._peers = peers
+        self.policy = policy
+        self.peers = peers
+        self.state = State.LISTING
+        self.cursor: str | None = None
+        #: What keeps us from watching, if anything does.
+        self.failure: Failure | None = None
+        #: When the latest consistent list that succeeded began.
+        self.consistent_as_of = -math.inf
+
         self._rng = rng
         self._backoff = Backoff(policy.backoff_initial, policy.backoff_longest, rng)
-
-        self.cursor: str | None = None
-        #: The latest failure, until a request succeeds.
-        self.failure: Failure | None = None
+        #: When the next watch or required list may begin, by whether a user is waiting.
+        self._retry_at = {True: now, False: now}
         self._stale_at = now
-
-        self._owed: ListReason | None = ListReason.INITIAL
-        self._requested: ListReason | None = None
-        self._audit_at = math.inf
-        self._due_at = self._not_before = now
-
-        self._list_began = now
-        self._list_not_before = now
-        self._skip_stream = False
-        self._expired_pages = 0
-
-        self._watch_began = now
-        self._watch_cursor: str | None = None
-        self._watch_settled = False
+        self._lists = _Lists()
+        self._watch = _Watch(WatchStep("", 0), began=-math.inf)
         self._cursor_strikes = 0
+
+    # Freshness
 
     def stale_seconds(self, now: float) -> float | None:
         """How long the cache has been stale, or None while it is fresh."""
         return now - self._stale_at if now >= self._stale_at else None
 
-    def wants_list(self, now: float) -> bool:
-        return self._owed is not None or now >= self._optional_list_at
-
-    @property
-    def _optional_list_at(self) -> float:
-        """Until then the cursor may well work, so we watch."""
-        return min(self._audit_at, self._list_not_before if self._requested else math.inf)
-
-    @property
-    def has_list_pending(self) -> bool:
-        """Is one under way, or waiting for its time?"""
-        return bool(self._owed or self._requested)
-
-    def ready_at(self, urgent: bool) -> float:
-        """When the next step may begin. Someone who waits skips the backoff, not Retry-After."""
-        earliest = max(self._not_before, self._list_not_before if self._owed else 0)
-        return earliest if urgent else max(earliest, self._due_at)
-
-    def request_list(self, reason: ListReason, now: float) -> None:
-        self._requested = reason
-        if reason is ListReason.BEHIND:
-            self.mark_stale(now)
-
-    def mark_stale(self, since: float) -> None:
+    def _mark_stale(self, since: float) -> None:
         self._stale_at = min(self._stale_at, since)
 
     def _mark_fresh(self, until: float) -> None:
-        if self._requested is not ListReason.BEHIND:
+        if self._lists.wanted is not ListReason.BEHIND:
             self._stale_at = until
+
+    def stopped(self, now: float) -> None:
+        self._interrupt(WatchEnd.CLOSED)
+        self._mark_stale(now)
 
     # Lists
 
-    def begin_list(self, now: float) -> ListStep:
-        if self._requested and self.cursor is not None:
-            self._owed = self._requested
-        self._requested = None
-        reason = self._owed = self._owed or ListReason.AUDIT
-        self._list_began = now
+    def list_at(self, urgent: bool) -> float:
+        lists = self._lists
+        if self.state is State.LISTING:
+            return max(self._retry_at[urgent], lists.rest_until)
+        # An audit judges the watch, so it waits for a new one, whose connection is not dead.
+        is_due = lists.wanted or self._watch.began >= lists.audit_at
+        return lists.rest_until if is_due else math.inf
 
+    def request_list(self, reason: ListReason, as_of: float) -> None:
+        """Ask for a consistent list, unless one has begun since `as_of`."""
+        lists = self._lists
+        if self.consistent_as_of < as_of:
+            lists.wanted = lists.wanted if lists.wanted is ListReason.BEHIND else reason
+            lists.wanted_at = max(lists.wanted_at, as_of)
+            if reason is ListReason.BEHIND:
+                self._mark_stale(as_of)
+
+    def begin_list(self, now: float) -> ListStep:
+        lists = self._lists
+        lists.began, lists.cursor_before = now, self.cursor
+        reason = lists.required if self.state is State.LISTING else ListReason.AUDIT
+        if lists.wanted and self.cursor is not None:
+            reason = lists.wanted
         strategy = self._choose_strategy(reason)
         not_older_than = None
         # With a limit, version "0" ignores it and any other version means "exactly that one".
         if strategy is not Strategy.PAGED and reason is ListReason.EXPIRED:
             not_older_than = self.cursor
-        elif strategy is Strategy.CACHE and reason is ListReason.INITIAL:
+        elif strategy is Strategy.CACHE and reason is ListReason.INITIAL and not lists.wanted:
             not_older_than = "0"
-        return ListStep(reason, strategy, not_older_than)
+        return ListStep(reason, strategy, not_older_than, self.policy.page_size)
 
     def _choose_strategy(self, reason: ListReason) -> Strategy:
-        chosen = self._policy.strategy
-        if self._expired_pages >= EXPIRED_PAGE_STRIKES:
+        if self._lists.expired_pages >= EXPIRED_PAGE_STRIKES:
             return Strategy.CACHE
-        if chosen in (Strategy.CACHE, Strategy.PAGED):
-            return chosen
+        if self.policy.strategy in (Strategy.CACHE, Strategy.PAGED):
+            return self.policy.strategy
         if reason not in (ListReason.INITIAL, ListReason.EXPIRED):
             # Watches are in doubt, and a consistent list may read etcd, so keep its replies small.
             return Strategy.PAGED
-        if self._peers.streams_refused or self._skip_stream:
-            return self._policy.fallback
+        if self.peers.streams_refused or self._lists.skip_stream:
+            return self.policy.fallback
         return Strategy.STREAM
 
-    def listed(self, version: str, now: float) -> None:
-        self.cursor = version
-        self.failure = self._owed = None
-        self._skip_stream = False
-        self._expired_pages = self._cursor_strikes = 0
+    def has_passed(self, version: str) -> bool:
+        """Has the watch gone on from before a list's version to after it, while that list ran?"""
+        started_before = is_newer(version, than=self._lists.cursor_before)
+        is_unbroken = started_before or version == self._lists.cursor_before
+        return is_unbroken and bool(self.cursor and is_newer(self.cursor, than=version))
+
+    def listed(self, step: ListStep, version: str, now: float) -> None:
+        lists = self._lists
+        if not self.has_passed(version):
+            self.cursor = version
+        self._interrupt(WatchEnd.RELIST)
+        self.state, self.failure, self._cursor_strikes = State.RESUMING, None, 0
+        if step.not_older_than is None:
+            self.consistent_as_of = lists.began
+            if lists.began >= lists.wanted_at:
+                lists.wanted = None
+        lists.finished, lists.skip_stream, lists.expired_pages = now, False, 0
         self._mark_fresh(until=now + ROUTINE_GAP)
         self._rest_lists(0, now)
-        self._schedule_audit(self._policy.audit_seconds, now)
+        self._schedule_audit(self.policy.audit_seconds, now)
 
     def list_failed(self, step: ListStep, failure: Failure, now: float) -> bool:
         """Returns False if this only showed that we must list in another way."""
+        lists = self._lists
         if step.strategy is Strategy.STREAM and self._gives_up_streaming(failure):
             return False
-
         if failure.cause is Cause.EXPIRED and step.strategy is Strategy.PAGED:
-            self._expired_pages += 1
+            lists.expired_pages += 1
         elif failure.is_routine and step.not_older_than and self.cursor:
-            self._owed = ListReason.TOO_LARGE
-        elif step.reason not in _UNAVOIDABLE:
-            self._postpone(step.reason, failure, now)
-            return True
-        delay = self._back_off(failure, now)
-        if not (failure.needs_operator or failure.cause is Cause.CONNECTION):
-            # It may have cost the server dearly, and on a busy Hub someone is always waiting.
-            self._rest_lists(delay / 3, now)
+            lists.required = ListReason.TOO_LARGE
+
+        if self.state is State.LISTING:
+            delay = self._back_off(failure, now)
+            if not (failure.needs_operator or failure.cause is Cause.CONNECTION):
+                # A waiting user skips the backoff, and on a busy Hub someone is always waiting.
+                self._rest_lists(delay / 3, now)
+        else:
+            self._rest_lists(self._backoff.next_delay(now), now)
+            self._schedule_audit(min(self.policy.audit_seconds, AUDIT_RETRY), now)
+            if lists.wanted is ListReason.CURSOR_FAILING:  # so it was not the cursor that failed
+                lists.wanted, self._cursor_strikes = None, 0
         return True
 
-    def _postpone(self, reason: ListReason, failure: Failure, now: float) -> None:
-        self._owed = None
-        self._not_before = now + failure.retry_after
-        self._cursor_strikes = 0
-        self._schedule_audit(min(self._policy.audit_seconds, AUDIT_RETRY), now)
-        self._rest_lists(self._backoff.next_delay(now), now)
-        if reason in (ListReason.BEHIND, ListReason.REQUESTED):
-            self._requested = self._requested or reason
-
     def _rest_lists(self, at_least: float, now: float) -> None:
-        """However urgent things get, the server rests for as long as it worked."""
-        self._list_not_before = now + max(at_least, min(now - self._list_began, LONGEST_REST))
+        """However urgent the next list is, the server first rests for as long as it worked."""
+        self._lists.rest_until = now + max(at_least, min(now - self._lists.began, LONGEST_REST))
 
     def _gives_up_streaming(self, failure: Failure) -> bool:
-        if failure.is_routine or failure.cause is Cause.THROTTLED:
-            return False
-        if failure.in_body or failure.cause in (Cause.REJECTED, Cause.INTERNAL):
-            self._peers.streams_refused = True
-            return True
+        if failure.blames_request:
+            self.peers.streams_refused = True
         # These say nothing of the server's support. A plain list names the missing right.
-        self._skip_stream = failure.cause in (Cause.FORBIDDEN, Cause.TIMEOUT)
-        return self._skip_stream
+        self._lists.skip_stream = failure.cause in (Cause.FORBIDDEN, Cause.TIMEOUT)
+        return failure.blames_request or self._lists.skip_stream
 
     def _schedule_audit(self, interval: float, now: float) -> None:
-        self._audit_at = now + interval * self._rng.uniform(0.8, 1.2) if interval else math.inf
+        self._lists.audit_at = now + (interval or math.inf) * self._rng.uniform(0.8, 1.2)
 
     # Watches
 
+    def watch_at(self, urgent: bool) -> float:
+        return math.inf if self.state is State.LISTING else self._retry_at[urgent]
+
     def begin_watch(self, now: float) -> WatchStep:
         assert self.cursor is not None
-        self._watch_began, self._watch_cursor = now, self.cursor
-        self._watch_settled = False
-        lifetime = self._policy.watch_seconds * self._rng.uniform(0.9, 1.0)
-        lifetime = min(lifetime, self._optional_list_at - now)
-        return WatchStep(self.cursor, max(1, math.ceil(lifetime)))
+        lifetime = self.policy.watch_seconds * self._rng.uniform(0.9, 1.0)
+        if now < self._lists.audit_at:
+            lifetime = min(lifetime, self._lists.audit_at - now)
+        self._watch = _Watch(WatchStep(self.cursor, max(1, math.ceil(lifetime))), began=now)
+        return self._watch.step
+
+    def watch_opened(self, now: float) -> None:
+        if not self._watch.interrupted:
+            self.state, self._watch.opened = State.OPEN, now
 
     def advance(self, version: str) -> None:
         self.cursor = version
 
-    def watch_settled(self) -> None:
-        """The watch has stayed open, so it is not one of those that get a 200 and then fail."""
-        self._watch_settled = True
-        self.failure = None
-        self._mark_fresh(until=math.inf)
+    def review_watch(self, now: float) -> float | None:
+        """When to look at the watch again, or None if it must be ended now."""
+        watch = self._watch
+        if self.state is State.OPEN:
+            if now < watch.opened + SETTLE_SECONDS:
+                return watch.opened + SETTLE_SECONDS
+            self.state, self.failure = State.WATCHING, None
+            self._mark_fresh(until=math.inf)
+        deadline = watch.began + self.policy.request_timeout
+        if self.state is State.WATCHING:
+            deadline = watch.opened + watch.step.deadline
+        if now >= deadline:
+            self._interrupt(WatchEnd.SILENT)
+        return None if watch.interrupted else deadline
 
-    def watch_ended(self, end: WatchEnd, failure: Failure | None, now: float) -> Failure | None:
-        """Returns the failure that this amounts to, if any."""
-        progressed = self.cursor != self._watch_cursor
-        if progressed:
+    def _interrupt(self, why: WatchEnd) -> None:
+        self._watch.interrupted = self._watch.interrupted or why
+        if self.state is not State.LISTING:
+            self.state = State.RESUMING
+
+    def watch_ended(self, failure: Failure | None, now: float) -> tuple[WatchEnd, Failure | None]:
+        """Returns how it ended, and the failure that this amounts to, if any."""
+        end, failure = self._read_ending(failure, now)
+        self._interrupt(end)
+        is_healthy = failure is None and end in (WatchEnd.TIMEOUT, WatchEnd.CLOSED)
+        if is_healthy or self.cursor != self._watch.step.cursor:
             self._cursor_strikes = 0
-        if end is WatchEnd.CLOSED and not (progressed or self._watch_settled):
-            failure = Failure(Cause.MALFORMED, "the watch closed at once", in_body=True)
+        if failure:
+            self._blame_cursor(failure, now)
+            self._back_off(failure, now)
+            return end, failure
+        self._mark_stale(now if end in (WatchEnd.SILENT, WatchEnd.BEHIND) else now + ROUTINE_GAP)
+        if end is WatchEnd.CLOSED:  # a gateway that ends each watch quickly must not make us spin
+            earliest = self._watch.began + 2 * self._backoff.initial
+            self._retry_at = {True: earliest, False: max(earliest, now + self._spread())}
+        return end, None
 
-        if failure is None:
-            self._resume(end, now)
-            return None
+    def _read_ending(self, failure: Failure | None, now: float) -> tuple[WatchEnd, Failure | None]:
+        watch = self._watch
+        was_open = watch.opened <= now
+        if watch.interrupted is WatchEnd.SILENT and not was_open:
+            return WatchEnd.ERROR, NO_ANSWER
+        if watch.interrupted:
+            return watch.interrupted, None
+        if failure and not (was_open and failure.cause is Cause.CONNECTION):
+            return WatchEnd.EXPIRED if failure.cause is Cause.EXPIRED else WatchEnd.ERROR, failure
+        if not failure and now - watch.began >= watch.step.lifetime:
+            return WatchEnd.TIMEOUT, None
+        if self.state is State.WATCHING or self.cursor != watch.step.cursor:
+            return WatchEnd.CLOSED, None
+        return WatchEnd.CLOSED, Failure(Cause.MALFORMED, "the watch closed at once", in_body=True)
+
+    def _blame_cursor(self, failure: Failure, now: float) -> None:
         if failure.is_routine:
+            self.state = State.LISTING
             expired = failure.cause is Cause.EXPIRED
-            self._owed = ListReason.EXPIRED if expired else ListReason.TOO_LARGE
-        elif _may_be_the_cursor(failure):
+            self._lists.required = ListReason.EXPIRED if expired else ListReason.TOO_LARGE
+        elif failure.blames_request:
             self._cursor_strikes += 1
-            if self._cursor_strikes >= CURSOR_STRIKES:
-                self._owed = ListReason.CURSOR_FAILING
-        self._back_off(failure, now)
-        return failure
-
-    def _resume(self, end: WatchEnd, now: float) -> None:
-        if end in (WatchEnd.TIMEOUT, WatchEnd.CLOSED):
-            self._cursor_strikes = 0
-        self.mark_stale(now if end in (WatchEnd.SILENT, WatchEnd.BEHIND) else now + ROUTINE_GAP)
-        if end is WatchEnd.CLOSED:
-            # Or a gateway that ends each watch quickly would spin us.
-            self._not_before = self._watch_began + 2 * self._backoff.initial
-            self._due_at = now + self._spread()
+            if self._cursor_strikes >= CURSOR_STRIKES and not self._lists.wanted:
+                self.request_list(ListReason.CURSOR_FAILING, now)
 
     def _back_off(self, failure: Failure, now: float) -> float:
         self.failure = failure
-        self.mark_stale(now)
+        self._mark_stale(now)
         delay = self._backoff.next_delay(now)
-        hurried = min(delay, self._backoff.initial * self._rng.uniform(1, 2))
-        self._not_before = now + failure.retry_after + hurried
-        self._due_at = now + failure.retry_after + max(delay, self._spread())
+        urgent_delay = min(delay, self._backoff.initial * self._rng.uniform(1, 2))
+        now += failure.retry_after
+        self._retry_at = {True: now + urgent_delay, False: now + max(delay, self._spread())}
         return delay
 
     def _spread(self) -> float:
-        return self._rng.uniform(0, min(self._peers.count * SPREAD_PER_PEER, LONGEST_SPREAD))
+        return self._rng.uniform(0, min(self.peers.count * SPREAD_PER_PEER, LONGEST_SPREAD))
 
+    # Repairs
 
-def _may_be_the_cursor(failure: Failure) -> bool:
-    """Could a list cure this? An outage, throttling or a missing right is cured by none."""
-    if failure.cause is Cause.THROTTLED:
-        return False
-    return failure.in_body or failure.cause in (Cause.INTERNAL, Cause.REJECTED)
+    def review_doubt(self, doubt: Doubt, now: float) -> float | None:
+        """Take a repair's next step. Returns when to look again, or None if no more can be done."""
+        grace, watch = self.policy.check_seconds, self._watch
+        if now < doubt.since + grace / 2:
+            return doubt.since + grace / 2
+        if self.state is State.LISTING or self._lists.finished > doubt.since:
+            return None  # the watch is not to blame for what a list took time to bring
+        if watch.began < doubt.since:
+            self._interrupt(WatchEnd.BEHIND)
+        reopened = math.inf if watch.began < doubt.since else watch.opened
+        if now < (trial_ends := min(reopened, doubt.since + 3 * grace) + grace):
+            return min(trial_ends, now + grace)
+
+        is_short = not doubt.version or is_newer(doubt.version, self.cursor) is not False
+        is_catching_up, doubt.cursor = is_short and self.cursor != doubt.cursor, self.cursor
+        if is_catching_up and now < doubt.since + 8 * grace:
+            return now + grace
+        if not (self.failure and self.failure.cause is Cause.THROTTLED):
+            self.request_list(ListReason.BEHIND, doubt.since)
+        return None

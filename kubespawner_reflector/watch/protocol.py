@@ -130,7 +130,10 @@ class Bookmark(msgspec.Struct, gc=False):
     ends_initial_events: bool
 
 
-def parse_frame(line: bytes | bytearray, expected_kind: str | None = None) -> Changed | Bookmark:
+Frame = Changed | Bookmark
+
+
+def parse_frame(line: bytes | bytearray, expected_kind: str | None = None) -> Frame:
     """Read one line of a watch. An ERROR frame raises, as does anything unreadable."""
     frame = decode(_frame, line, "a watch frame")
     if frame.type in ("ADDED", "MODIFIED", "DELETED"):

@@ -29,6 +29,10 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     packed: bytes
 
     @property
+    def content(self) -> tuple[str, int]:
+        return self.resource_version, self.checksum
+
+    @property
     def weight(self) -> int:
         return 1 + len(self.packed) // BYTES_PER_UNIT
 

@@ -15,7 +15,7 @@ from typing import Any
 import aiohttp
 from kubernetes_asyncio import client, config
 
-from .failures import Cause, Failure, RequestFailed, classify, printable
+from .failures import NO_ANSWER, Cause, Failure, RequestFailed, classify, printable
 from .waiting import Pacer
 
 CHUNK_BYTES = 2**16
@@ -74,7 +74,7 @@ def failure_of(error: BaseException) -> Failure | None:
         body = error.body.encode() if isinstance(error.body, str) else error.body or b""
         return classify(error.status or 500, body, _retry_after(error.headers or {}))
     if isinstance(error, asyncio.TimeoutError | TimeoutError):
-        return Failure(Cause.TIMEOUT, "no answer in time")
+        return NO_ANSWER
     if isinstance(error, OSError):
         if error.errno in (errno.EMFILE, errno.ENFILE):
             return Failure(Cause.NO_DESCRIPTORS, "the process has run out of file descriptors")

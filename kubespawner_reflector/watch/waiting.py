@@ -20,7 +20,14 @@ TIME_SLICE = 0.004
 WAKE_BATCH = 64
 
 
+def now() -> float:
+    """The engine's only clock is the event loop's, so a test can run it in virtual time."""
+    return asyncio.get_running_loop().time()
+
+
 class Pacer:
+    """Goes by real time, because it limits the use of the CPU."""
+
     def __init__(self) -> None:
         self.restart()
 
@@ -63,9 +70,9 @@ class Signal:
                 timer.cancel()
 
     async def until(self, condition: Callable[[], object], timeout: float = math.inf) -> bool:
-        deadline = time.monotonic() + timeout
+        deadline = now() + timeout
         while not condition():
-            remaining = deadline - time.monotonic()
+            remaining = deadline - now()
             if remaining <= 0:
                 return False
             await self.wait(remaining)
@@ -81,7 +88,7 @@ def _wake(waiters: list[asyncio.Future[None]]) -> None:
 
 
 class Listener:
-    """Remembers whether there was news, so that none falls between two waits."""
+    """A signal that is remembered, so that none is lost between two waits."""
 
     def __init__(self) -> None:
         self.heard = False
@@ -92,7 +99,7 @@ class Listener:
         self._signal.notify()
 
     async def wait(self, timeout: float = math.inf) -> bool:
-        """Wait for news that an earlier wait has not reported. Returns whether there is any."""
+        """Wait for a `tell` that no earlier wait has reported. Returns whether there was one."""
         heard = await self._signal.until(lambda: self.heard, timeout)
         self.heard = False
         return heard

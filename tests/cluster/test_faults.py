@@ -48,7 +48,7 @@ async def test_a_long_outage_takes_one_warning_and_no_relist(
 async def test_someone_waiting_cuts_the_backoff_short(start_reflector, proxy, cluster, namespace):
     reflector = await start_reflector(backoff_initial_seconds=0.01, backoff_max_seconds=9999)
     for _ in range(20):
-        reflector.engine._driver.machine._backoff.next_delay(asyncio.get_running_loop().time())
+        reflector.engine._machine._backoff.next_delay(asyncio.get_running_loop().time())
     with proxy.outage() as outage:
         await until(lambda: outage.hits)
         add_pod(cluster, namespace, "pod")
@@ -140,7 +140,7 @@ async def test_bad_answers_to_lists_and_watches(
 async def test_a_cursor_that_never_works_again(start_reflector, proxy, cluster, namespace, fault):
     reflector = await start_reflector()
     relists = counter("lists_total", kind="pods", reason="cursor_failing")
-    cursor = reflector.engine._driver.machine.cursor
+    cursor = reflector.engine._machine.cursor
     proxy.inject(fault, verb="watch", where=lambda r: r.params["resourceVersion"] == cursor)
     proxy.stall_watches()
     add_pod(cluster, namespace, "pod")
@@ -195,9 +195,9 @@ async def test_a_rotated_token_is_picked_up(
     expired = proxy.inject(Respond(401), where=lambda r: plane.token in r.headers["Authorization"])
     proxy.cut_watches()
     await until(lambda: expired.hits)
-    failures = reflector.engine._driver.failure_count
+    failures = reflector.engine.status.failure_count
     token_file.write_text("")  # as if caught in mid-write
-    await until(lambda: reflector.engine._driver.failure_count > failures + 1)
+    await until(lambda: reflector.engine.status.failure_count > failures + 1)
     cluster.grant(namespace, "hub", read_rights("pods"), namespace)
     token_file.write_text(cluster.service_account_token(namespace, "hub"))
     add_pod(cluster, namespace, "pod")

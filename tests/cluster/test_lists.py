@@ -102,6 +102,13 @@ async def test_lists_in_flight_are_bounded_and_a_waiting_user_goes_first(make_re
     assert "queued-29" in [request.namespace for request in second_round]
 
 
+async def test_a_reflector_that_is_not_running_limits_nobody(make_reflector, start_reflector):
+    make_reflector(qps=0.01)
+    held_back = counter("throttled_seconds_total", kind="pods", by="budget")
+    await start_reflector()
+    assert held_back() < 1
+
+
 @pytest.mark.parametrize(
     ("options", "server_throttles", "is_limited"),
     [

@@ -158,7 +158,7 @@ async def test_an_ended_pod_gives_its_exit_code_and_is_deleted(spawner, cluster)
 async def test_a_404_from_before_a_spawn_does_not_condemn_it(spawner, proxy, cluster):
     answer = threading.Event()
     proxy.inject(DelayResponse(answer), verb="get", times=1)
-    spawner.pod_reflector.engine._driver.source.request_timeout = 60
+    spawner.pod_reflector.engine._driver.source._timeout = 60
     poll = asyncio.create_task(spawner.poll())
     await until(lambda: proxy.seen("get") and proxy.seen("get")[0].upstream_status)
     proxy.stall_watches()

@@ -92,7 +92,7 @@ async def test_the_api_server_is_killed_and_then_terminated(
         proxy.clear()
         proxy.stall_watches()
         add_pod(cluster, namespace, f"missed-{kill}".lower())
-        cursor = reflector.engine._driver.machine.cursor
+        cursor = reflector.engine._machine.cursor
         await asyncio.to_thread(plane.restart_apiserver, kill)
         proxy.cut_watches()
         await caught_up(reflector, cluster, namespace)

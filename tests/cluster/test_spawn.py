@@ -278,14 +278,16 @@ async def test_a_slow_list_is_not_mistaken_for_a_watch_that_is_behind(make_spawn
     reflector = await spawner._start_watching_pods()
     answer = threading.Event()
     proxy.inject(DelayResponse(answer), verb="list", resource="pods", times=1)
-    relisting = asyncio.create_task(reflector.relist())
+    await watching(reflector)
+    proxy.inject(Respond(410), verb="watch", resource="pods", times=1)
+    proxy.cut_watches()
     await until(lambda: len([r for r in proxy.seen("list", "pods") if r.upstream_status]) == 2)
     starting, pod = await begin_spawn(spawner, cluster)
     set_running(cluster, pod)
     await until(lambda: len(proxy.seen("get")) > 6)
     answer.set()
-    await asyncio.gather(starting, relisting)
-    assert not reflector.engine._driver.machine.has_list_pending
+    await starting
+    assert not reflector.engine._machine._lists.wanted
     assert len(proxy.seen("list", "pods")) == 2
 
 

@@ -96,7 +96,7 @@ def test_docs_name_every_file():
 @pytest.fixture(scope="module")
 def families():
     for kind in ("pods", "events"):
-        metrics.running_drivers(kind)  # As when its first reflector starts.
+        metrics.declare(kind)  # As when its first reflector starts.
     return [f for f in REGISTRY.collect() if f.name.startswith("jupyterhub_reflector_")]
 
 

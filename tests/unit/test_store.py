@@ -19,8 +19,7 @@ def names(store):
 
 
 def test_readers_get_their_own_dicts():
-    view = ObjectView(store := filled("a"))
-    store.peek(store.get("ns/a"))
+    view = ObjectView(filled("a"))
     view["ns/a"]["metadata"].clear()
     assert view.copy() == {"ns/a": obj("a", about="a")}
 

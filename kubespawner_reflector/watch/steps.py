@@ -1,0 +1,70 @@
+"""The values that go into the machine and come out of it."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+
+class Strategy(enum.Enum):
+    AUTO = "auto"
+    CACHE = "cache"
+    PAGED = "paged"
+    STREAM = "stream"
+
+
+class ListReason(enum.Enum):
+    INITIAL = "initial"
+    EXPIRED = "expired"
+    TOO_LARGE = "version_too_large"
+    CURSOR_FAILING = "cursor_failing"
+    BEHIND = "behind"
+    AUDIT = "audit"
+    REQUESTED = "requested"
+
+
+class WatchEnd(enum.Enum):
+    TIMEOUT = "timeout"  # it lived its full lifetime
+    CLOSED = "closed"  # ended early, cleanly or not
+    SILENT = "silent"  # it outlived its lifetime, so the connection is dead
+    EXPIRED = "expired"
+    ERROR = "error"
+    BEHIND = "behind"  # we ended it, because a GET showed what it had not
+    RELIST = "relist"  # we ended it, to go on from a list
+
+
+@dataclass(frozen=True)
+class Policy:
+    strategy: Strategy
+    #: CACHE or PAGED: how to list where streaming does not work.
+    fallback: Strategy
+    page_size: int
+    watch_seconds: float
+    audit_seconds: float
+    check_seconds: float
+    request_timeout: float
+    backoff_initial: float
+    backoff_longest: float
+    #: For the budget that all reflectors share. None is automatic, and a `qps` of 0 unlimited.
+    qps: float | None = None
+    burst: float | None = None
+
+
+@dataclass(frozen=True)
+class ListStep:
+    reason: ListReason
+    strategy: Strategy
+    #: The oldest acceptable version. None asks for the newest: a consistent list.
+    not_older_than: str | None
+    page_size: int
+
+
+@dataclass(frozen=True)
+class WatchStep:
+    cursor: str
+    lifetime: int
+
+    @property
+    def deadline(self) -> float:
+        """A watch that is still open this long after it opened is dead."""
+        return self.lifetime + min(max(self.lifetime / 10, 2), 5)
