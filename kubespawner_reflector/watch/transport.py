@@ -42,7 +42,8 @@ async def kubeconfig_credentials(paths: str, context: str | None) -> tuple[Any, 
     """A Configuration, and the context that it is for. Exceptions may quote secrets."""
     configuration = client.Configuration(host="")
     loader = await config.load_kube_config(paths, context, configuration, persist_config=False)
-    if "exec" in (loader._user or ()) and not (configuration.api_key or configuration.cert_file):
+    user = loader._user or ()  # noqa: SLF001  The loader has no public way to tell.
+    if "exec" in user and not (configuration.api_key or configuration.cert_file):
         raise config.ConfigException("exec: no credentials")  # older releases go on without any
     chosen = loader.current_context
     return configuration, {**chosen["context"], "name": chosen["name"]}
