@@ -27,6 +27,7 @@ def pod(
     container = {
         "name": "notebook",
         "image": "singleuser",
+        "imagePullPolicy": "Never",  # On a real node, it must not ask a registry for that name.
         "ports": [{"name": "notebook-port", "containerPort": 8888}],
     }
     return {

@@ -5,13 +5,19 @@ from pathlib import Path
 
 import pytest
 
+from sandbox.real_nodes.options import add_flags
+
 # kubernetes_asyncio reads this when it is imported. No test may reach the user's own cluster.
 KUBECONFIG = Path(tempfile.mkdtemp(prefix="reflector-tests-")) / "kubeconfig"
 os.environ["KUBECONFIG"] = str(KUBECONFIG)
 os.environ.pop("KUBERNETES_SERVICE_HOST", None)
 
+# These need real nodes, so they run only when they are named, as by `make e2e`.
+collect_ignore = ["e2e"]
+
 
 def pytest_addoption(parser):
+    add_flags(parser.addoption)
     parser.addoption(
         "--existing-cluster",
         metavar="KUBECONFIG",

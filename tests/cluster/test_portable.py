@@ -33,8 +33,9 @@ def may_create_pods(cluster, namespace):
 
 
 @pytest.mark.parametrize("user_namespaces", [False, True])
-async def test_start_poll_stop(make_spawner, cluster, kubelet, user_namespaces):
-    spawner = make_spawner(enable_user_namespaces=user_namespaces)
+async def test_start_poll_stop(make_spawner, cluster, kubelet, pytestconfig, user_namespaces):
+    image = pytestconfig.getoption("--image")
+    spawner = make_spawner(enable_user_namespaces=user_namespaces, image=image)
     cluster.create_namespace(spawner.namespace)
     await until(lambda: may_create_pods(cluster, spawner.namespace))
     assert await spawner.poll() == 1
