@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 ARGS ?=
 
-.PHONY: demo test lint test-oldest chaos recordings bench clean
+.PHONY: demo test lint test-oldest chaos e2e recordings bench clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m sandbox.demo $(ARGS)
@@ -26,7 +26,10 @@ test-oldest: .venv-oldest/ready
 chaos: $(VENV)/has-test
 	$(BIN)/pytest tests/cluster/test_chaos.py -s --timeout=0 --chaos-seconds=600 $(ARGS)
 
-# This needs a cluster with real nodes: ARGS=--cluster=KUBECONFIG
+# These two need a cluster with real nodes: ARGS=--cluster=KUBECONFIG
+e2e: $(VENV)/has-test
+	$(BIN)/pytest tests/e2e -v -rs $(ARGS)
+
 recordings: $(VENV)/has-test
 	$(BIN)/python -m sandbox.real_nodes.record $(ARGS)
 
