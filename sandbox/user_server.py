@@ -1,5 +1,6 @@
 """What stands in for a pod's container: a real `jupyterhub-singleuser`, or a stub."""
 
+import ipaddress
 import os
 import secrets
 import sys
@@ -16,6 +17,11 @@ from .service import LoopThread, Service
 def random_pod_ip() -> str:
     """Linux routes all of 127/8 to loopback, so pods can share a port as they do in a cluster."""
     return "127." + ".".join(str(1 + secrets.randbelow(254)) for _ in range(3))
+
+
+def loopback_twin(ip: str) -> str:
+    """The loopback address that ends in the same three bytes."""
+    return str(ipaddress.ip_address(b"\x7f" + ipaddress.ip_address(ip).packed[-3:]))
 
 
 class UserServer(Service):

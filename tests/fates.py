@@ -1,0 +1,159 @@
+"""What a real Hub must make of each case in sandbox/real_nodes/cases.py, replayed or live."""
+
+import html
+import re
+from collections import Counter
+from typing import NamedTuple
+
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+from sandbox.hub import Hub
+from sandbox.real_nodes.cluster import pod_name
+from sandbox.service import wait_for
+
+
+class Failure(NamedTuple):
+    reason: str
+    #: A regular expression for what the message must name.
+    names: str
+    #: Whether the pod might yet recover, so that only `start_timeout` ends the spawn.
+    waits: bool = True
+
+
+FAILED_STARTS = {
+    "invalid_image": Failure("invalid_image", "Not An Image", waits=False),
+    "image_never_pulled": Failure("image_pull", "nope:1"),
+    "missing_image": Failure("image_pull", "nope:1"),
+    "missing_secret": Failure("missing_config", "course-keys"),
+    "missing_volume": Failure("volume", "course-files"),
+    "unschedulable": Failure("unschedulable", "Insufficient cpu"),
+    "failing_init": Failure("crash_loop", r"setup.*\b3\b"),
+    "bad_command": Failure("crash_loop", r"\b128\b"),
+    "failing_post_start": Failure("crash_loop", r"\b143\b|PostStart"),
+    "rejected": Failure("rejected", "cpu", waits=False),
+    "deadline_in_init": Failure("deadline", "deadline", waits=False),
+    "deleted_while_starting": Failure("deleted", "deleted", waits=False),
+}
+DEATHS = {
+    "exit_0": "exited",
+    "exit_0_with_sidecar": "exited",
+    "crash_loop": "crash_loop",
+    "deleted": "deleted",
+    "deleted_exit_0": "deleted",
+    "evicted": "evicted",
+    "preempted": "preempted",
+    "evicted_for_storage": "evicted",
+    "node_lost": "node_lost",
+}
+RESTARTS = {"crash": "crashed", "out_of_memory": "out_of_memory", "node_reboot": "crashed"}
+
+# Zero to JupyterHub's defaults, except that no periodic poll or check of the routes ever comes.
+CONFIG = """\
+c.JupyterHub.spawner_class = "kubespawner-reflector"
+c.JupyterHub.concurrent_spawn_limit = 64
+c.JupyterHub.last_activity_interval = 3600
+c.Spawner.consecutive_failure_limit = 5
+c.Spawner.poll_interval = 3600
+c.KubeSpawner.start_timeout = 300
+c.KubeSpawner.pod_name_template = "jupyter-{unescaped_username}"
+
+def apply_options(spawner):
+    for name, value in spawner.user_options.items():
+        setattr(spawner, name, value)
+
+c.Spawner.pre_spawn_hook = apply_options
+"""
+
+
+def user_of(case):
+    return pod_name(case).removeprefix("jupyter-")
+
+
+class HubUnderTest(Hub):
+    """Each case is a user."""
+
+    def __init__(self, kubeconfig, namespace, config, patience, **options):
+        config = f"{CONFIG}c.KubeSpawner.namespace = {namespace!r}\n{config}"
+        super().__init__(kubeconfig, config, **options)
+        self.namespace, self.patience = namespace, patience
+
+    def begin(self, case, **options):
+        """Ask for a server, whose spawner gets `options` as attributes."""
+        self.api("POST", f"users/{user_of(case)}")
+        self.api("POST", f"users/{user_of(case)}/server", json=options)
+
+    def counts(self):
+        """Returns a function that tells how a counter has grown since now, by reason."""
+
+        def read(name, text):
+            return Counter(
+                {
+                    sample.labels["reason"]: sample.value
+                    for family in text_string_to_metric_families(text)
+                    for sample in family.samples
+                    if sample.name == f"jupyterhub_reflector_{name}_total"
+                }
+            )
+
+        before = self.metrics()
+        return lambda name: read(name, self.metrics()) - read(name, before)
+
+    def said(self, case, what):
+        """The log's lines in which `what` follows the name of the case's pod."""
+        return re.findall(f"pod {self.namespace}/{pod_name(case)} ({what}.*)", self.log())
+
+    def wait_until_said(self, case, what):
+        return self._wait(lambda: self.said(case, what), case, f"the log to say {what!r}")
+
+    def page_on_reload(self, case):
+        with requests.Session() as browser:
+            browser.trust_env = False
+            browser.get(f"{self.url}/hub/login")
+            form = {"username": user_of(case), "password": self.password}
+            form["_xsrf"] = browser.cookies["_xsrf"]
+            # The redirect would start the server again.
+            browser.post(f"{self.url}/hub/login", form, allow_redirects=False).raise_for_status()
+            return browser.get(f"{self.url}/hub/spawn-pending/{user_of(case)}").text
+
+    def check_failed_start(self, case, failure=None):
+        """Follow the spawn to its end, and return what the user was told."""
+        failure = failure or FAILED_STARTS[case]
+        *_, last = self.progress(user_of(case))
+        assert last.get("failed"), (case, last)
+        message = last["message"].removeprefix("Spawn failed: ")
+        assert re.search(failure.names, message), (case, message)
+        assert re.match(r"[A-Z][^:]+\.( |$)", message), f"{case}: no sentence first: {message}"
+        assert len(message) < 700, (case, message)
+
+        self._wait(lambda: not self.server(user_of(case)), case, "the spawn to be cleaned up")
+        assert message in html.unescape(self.page_on_reload(case)), case
+        (line,) = self.wait_until_said(case, "failed to start")
+        assert line.startswith(f"failed to start ({failure.reason}): "), (case, line)
+        assert not self.said(case, "died"), case
+        return last
+
+    def check_death(self, case):
+        self._wait(lambda: not self.server(user_of(case)), case, "the Hub to learn of the death")
+        (line,) = self.wait_until_said(case, "died")
+        assert line.startswith(f"died ({DEATHS[case]}): "), (case, line)
+        assert f"/user/{user_of(case)}/" not in self.api("GET", "proxy"), case
+
+    def check_restart(self, case):
+        (line,) = self.wait_until_said(case, "crashed and is restarting")
+        assert line.startswith(f"crashed and is restarting ({RESTARTS[case]}): "), (case, line)
+
+    def check_alive(self, case, ip):
+        """`ip` is where the proxy must lead, and what a stub server answers."""
+        assert self.server(user_of(case))["ready"], case
+        assert not self.said(case, "died"), case
+        path = f"/user/{user_of(case)}/"
+        self._wait(lambda: self.get(path).text == ip, case, f"the proxy to lead to {ip}")
+
+    def _wait(self, condition, case, what):
+        try:
+            return wait_for(condition, what, self.patience)
+        except TimeoutError as error:
+            lines = [line for line in self.log().splitlines() if user_of(case) in line]
+            news = "\n".join(line for line in lines if " GET /hub/" not in line)
+            raise AssertionError(f"{case}: {error}. The Hub's log has:\n{news}") from None
