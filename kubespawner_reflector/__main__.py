@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from .__about__ import version
 from .doctor import command as doctor
+from .install import command as install
 
 INTERRUPTED = 130
 
@@ -16,11 +17,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="kubespawner-reflector")
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(required=True, dest="command")
-    doctor.add_arguments(
-        commands.add_parser("doctor", help=doctor.SUMMARY, description=doctor.DESCRIPTION)
-    )
+    for name, command in (("install", install), ("doctor", doctor)):
+        own = commands.add_parser(name, help=command.SUMMARY, description=command.DESCRIPTION)
+        command.add_arguments(own)
+    arguments = parser.parse_args(argv)
     try:
-        return doctor.run(parser.parse_args(argv))
+        return (install.run if arguments.command == "install" else doctor.run)(arguments)
     except KeyboardInterrupt:
         return INTERRUPTED
 

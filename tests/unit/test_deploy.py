@@ -12,8 +12,9 @@ from traitlets.config import Config
 
 from kubespawner_reflector import ReflectorMixin, enable
 from kubespawner_reflector.diagnostics import metrics
+from kubespawner_reflector.install.values import read_values
 from sandbox.z2jh.setups import DEPLOY, HUB_NAMESPACE, SETUPS, manifests
-from sandbox.z2jh.values import as_python, read_values
+from sandbox.z2jh.values import as_python
 
 ROOT = DEPLOY.parent
 ALERTS = yaml.safe_load((DEPLOY / "monitoring/alerts.yaml").read_text())["groups"][0]["rules"]
