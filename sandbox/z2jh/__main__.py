@@ -42,11 +42,26 @@ def install(
     return token
 
 
+def require_the_charts_policy(rendered: list[Object]) -> None:
+    """Ours must be the chart's own for user pods, except that it names the Hub's namespace."""
+    charts = chart.find(rendered, "NetworkPolicy", "singleuser")["spec"]
+    peers = [p for r in charts["ingress"] + charts["egress"] for p in r.get("from", r.get("to"))]
+    for peer in [charts, *(peer for peer in peers if "podSelector" in peer)]:
+        for label in ("app", "release"):
+            peer["podSelector"]["matchLabels"].pop(label, None)
+        if peer is not charts:
+            labels = {"kubernetes.io/metadata.name": HUB_NAMESPACE}
+            peer["namespaceSelector"] = {"matchLabels": labels}
+    if manifests("user-namespace/network-policy")[0]["spec"] != charts:
+        raise RuntimeError("user-namespace/network-policy.yaml differs from the chart's policy")
+
+
 def check(chart_path: Path, setup: Setup) -> None:
     namespace = f"{HUB_NAMESPACE}-user-{USER}" if setup.has_user_namespaces else HUB_NAMESPACE
     with ExitStack() as stack:
         directory = stack.enter_context(scratch_dir("z2jh"))
         rendered = chart.render(chart_path, setup.values_files, home=directory)
+        require_the_charts_policy(rendered)
         config = chart.hub_config(rendered, directory / "etc")
 
         plane = stack.enter_context(ControlPlane())
