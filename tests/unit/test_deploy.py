@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -12,8 +13,9 @@ from traitlets.config import Config
 
 from kubespawner_reflector import ReflectorMixin, enable
 from kubespawner_reflector.diagnostics import metrics
+from kubespawner_reflector.doctor.hub_config import NAMESPACE_PATTERN
 from kubespawner_reflector.install.values import read_values
-from sandbox.z2jh.setups import DEPLOY, HUB_NAMESPACE, SETUPS, manifests
+from sandbox.z2jh.setups import DEPLOY, HUB_NAMESPACE, SETUPS, Setup, manifests
 from sandbox.z2jh.values import as_python
 
 ROOT = DEPLOY.parent
@@ -79,6 +81,43 @@ def test_user_pods_and_the_hub_can_reach_each_other():
         assert policy["egress"] == [{"to": [user_pods], "ports": [{"port": 8888}]}]
     (user_policy,) = manifests("user-namespace/network-policy")
     assert user_policy["spec"]["podSelector"] == user_pods["podSelector"]
+
+
+def test_user_pods_reach_what_the_chart_lets_them():
+    """`python -m sandbox.z2jh` compares the whole policy with the chart's."""
+    (policy,) = manifests("user-namespace/network-policy")
+    assert {
+        peer["podSelector"]["matchLabels"]["component"]: [port["port"] for port in rule["ports"]]
+        for rule in policy["spec"]["egress"]
+        for peer in rule["to"]
+        if "podSelector" in peer
+    } == {"hub": [8081], "proxy": [8000], "autohttps": [8080, 8443]}
+
+
+@pytest.mark.parametrize("route", [(), ("route-hub-config",), SETUPS["extra-config"].values])
+async def test_every_user_gets_a_valid_namespace_and_none_is_renamed(route, monkeypatch):
+    monkeypatch.setattr("kubespawner.spawner.load_config", lambda **_: None)
+    monkeypatch.setattr("kubespawner.spawner.shared_client", lambda _: None)
+    c = config_of(Setup((*route, "user-namespaces")))
+
+    def spawner(cls, name):
+        return cls(config=c, user=SimpleNamespace(name=name, id=1), _mock=True)
+
+    shapes = ("{}", "{}@example.org", "1{}", "{}-b", "é.{}")
+    names = [shape.format("a" * length) for shape in shapes for length in range(20, 55, 2)]
+    names += ["a" * 47, "a" * 47 + "b"]
+    namespaces, too_long = set(), 0
+    for name in names:
+        stock, ours = spawner(KubeSpawner, name), spawner(c.JupyterHub.spawner_class, name)
+        namespaces.add(ours.namespace)
+        if len(stock.namespace) <= 63:
+            assert ours.namespace == stock.namespace
+            continue
+        too_long += 1
+        assert re.fullmatch(NAMESPACE_PATTERN, ours.namespace)
+        ours.load_state(stock.get_state())  # as saved by a spawn that failed
+        assert ours.namespace in namespaces
+    assert too_long and len(namespaces) == len(names)
 
 
 def test_every_values_and_rbac_file_is_checked():
