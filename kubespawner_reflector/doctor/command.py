@@ -31,7 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-A", "--all-namespaces", action="store_true", help="check for a namespace per user"
     )
     add = parser.add_argument
-    add("-f", "--config", metavar="FILE", help="the Hub's config file, which is run")
+    add(
+        "-f",
+        "--config",
+        metavar="FILE",
+        action="append",
+        help="the Hub's config file, which is run, or Helm values (.yaml), which may be repeated",
+    )
     add("--kubeconfig", metavar="FILE", help="default: this pod's account, else as for kubectl")
     add("--context", metavar="NAME", help="the kubeconfig's context to use")
     add(

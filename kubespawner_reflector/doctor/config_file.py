@@ -18,6 +18,7 @@ from .report import CannotCheck
 
 # These name what is wrong. Others, such as ValueError, may quote a value, which may be a secret.
 _QUOTABLE = (ConfigError, ImportError, NameError, FileNotFoundError, PermissionError)
+_VALUES_HINT = "To have it read as Helm values, end its name in .yaml."
 
 
 def exists(name: str) -> bool:
@@ -33,15 +34,21 @@ def load(name: str) -> Config:
     loader = JSONFileConfigLoader if path.suffix == ".json" else PyFileConfigLoader
     try:
         with silenced():
-            return loader(str(path)).load_config()
+            config = loader(str(path)).load_config()
     except (Exception, SystemExit) as error:
-        raise CannotCheck(f"Cannot load {name}: {_describe(error, str(path))}") from None
+        raise CannotCheck(
+            *f"Cannot load {name}: {_describe(error, str(path))}".split("\n")
+        ) from None
+    if "hub" in config:  # traitlets would take it for an option, and ignore it
+        raise CannotCheck(f"{name} seems to hold Helm values. {_VALUES_HINT}")
+    return config
 
 
 def _describe(error: BaseException, path: str) -> str:
     what = type(error).__name__
     if isinstance(error, SyntaxError):
-        return f"{what} at line {error.lineno} of {Path(error.filename or path).name}"
+        where = f"line {error.lineno} of {Path(error.filename or path).name}"
+        return f"{what} at {where}" + ("" if path.endswith(".py") else f". {_VALUES_HINT}")
     frames = traceback.extract_tb(error.__traceback__)
     if lines := [frame.lineno for frame in frames if frame.filename == path]:
         what += f" at line {lines[-1]}"

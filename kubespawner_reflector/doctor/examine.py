@@ -10,13 +10,14 @@ from traitlets import TraitError
 from traitlets.config import Config
 
 from .. import __about__
+from ..install.values import read_values
 from ..watch import AUTO_QPS, Cause, Failure, RequestFailed, Transport
-from . import config_file, credentials, hub_config, rbac
+from . import config_file, credentials, helm_config, hub_config, rbac
 from .credentials import Credentials
 from .hub_config import HubConfig
 from .probes import probe
-from .recommend import helm_values
-from .report import CannotCheck, Report
+from .recommend import INSTALL, helm_values
+from .report import CannotCheck, Report, Status
 from .rights import Rights
 from .scope import Scope, account_namespace, place
 from .server import Server
@@ -29,7 +30,7 @@ class Request:
 
     namespace: str | None
     all_namespaces: bool
-    config: str | None
+    config: list[str] | None
     kubeconfig: str | None
     context: str | None
     impersonate: str | None
@@ -40,7 +41,7 @@ class Request:
 async def examine(request: Request) -> Report:
     report = Report()
     try:
-        hub = _check_config(report, request.config)
+        hub = _check_config(report, request.config or [])
         found = await credentials.find(request.kubeconfig, request.context, hub, request.timeout)
         headers = {"Impersonate-User": request.impersonate} if request.impersonate else {}
         server = Server(Transport(found.configuration, headers), request.timeout)
@@ -51,19 +52,24 @@ async def examine(request: Request) -> Report:
         finally:
             await server.transport.close()
     except CannotCheck as error:
-        report.abort(str(error))
+        report.abort(*error.args)
     except Exception as error:  # its text may quote a token
         report.abort(f"Cannot finish ({type(error).__name__}). Check the credentials and config.")
     return report
 
 
-def _check_config(report: Report, path: str | None) -> HubConfig:
-    c = Config() if path is None else config_file.load(path)
+def _check_config(report: Report, paths: list[str]) -> HubConfig:
+    names, helm = ", ".join(paths), None
     try:
+        if paths and all(map(helm_config.is_values_file, paths)):
+            helm = helm_config.read(read_values(paths))
+        elif len(paths) > 1:
+            raise CannotCheck("Give --config either one config file, or Helm values (.yaml).")
+        c = helm.config if helm else config_file.load(paths[0]) if paths else Config()
         with config_file.silenced():  # `enable` logs the warnings, and may import a site's code
             hub = hub_config.read(c)
     except TraitError as error:
-        raise CannotCheck(f"Bad config in {path}: {error}" if path else str(error)) from None
+        raise CannotCheck(*(f"Bad config: {line}" for line in str(error).splitlines())) from None
 
     report.add(
         "software",
@@ -71,12 +77,21 @@ def _check_config(report: Report, path: str | None) -> HubConfig:
         f"kubespawner-reflector {__about__.version}, "
         f"KubeSpawner {version('jupyterhub-kubespawner')}, JupyterHub {version('jupyterhub')}.",
     )
-    if path is None:
-        report.add("config", "note", "No --config: assuming a stock Hub's defaults.", enabled=None)
-    elif hub.has_plugin:
-        report.add("config", "ok", f"The plugin is enabled in {path}.", enabled=True)
+    is_enabled = hub.has_plugin or bool(helm and helm.calls_enable)
+    report.install = None if is_enabled else INSTALL
+    if is_enabled:
+        report.add("config", "ok", f"The plugin is enabled in {names}.", enabled=True)
+    elif not paths:
+        report.add("config", "note", "No --config: assuming the default options.", enabled=None)
+    elif helm:
+        message = f"No sign of the plugin in {names}. Other values may enable it."
+        report.add("config", "note", message, enabled=None)
     else:
-        report.add("config", "warning", f"The plugin is not enabled in {path}.", enabled=False)
+        message = f"The plugin is not enabled in {names}. {INSTALL} Elsewhere, call enable(c)."
+        report.add("config", "warning", message, enabled=False)
+    if helm and helm.unjudged:
+        message = f"Not judged: {', '.join(helm.unjudged)}. For those, run this in the Hub's pod."
+        report.add("config values", "note", message, unjudged=helm.unjudged)
     for warning in hub.warnings:
         report.add("config option", "warning", warning)
     return hub
@@ -93,10 +108,9 @@ async def _check_cluster(
         version=release,
     )
     username = await server.username() or request.impersonate
-    _report_identity(report, username, is_meant=found.in_pod or bool(request.impersonate))
-
     scope = _choose_scope(request, hub, found, username)
-    await _check_scope(report, server, scope)
+    _report_identity(report, request, found, username)
+    await _check_scope(report, request, found, scope)
     rights = await Rights.ask(server, hub, scope)
     rights.report_to(report)
     report.rbac = rbac.manifests(rights.missing, username or "NAME-OF-THE-USER")
@@ -112,9 +126,7 @@ async def _check_cluster(
     )
     for findings in probed:
         report_findings(report, findings)
-    report.helm_values = helm_values(
-        probed, scope, has_plugin=hub.has_plugin, has_fairness=has_fairness
-    )
+    report.helm_values = helm_values(probed, scope, has_fairness=has_fairness)
 
 
 def _choose_scope(
@@ -133,21 +145,41 @@ def _choose_scope(
     )
 
 
-def _report_identity(report: Report, username: str | None, is_meant: bool) -> None:
+def _report_identity(
+    report: Report, request: Request, found: Credentials, username: str | None
+) -> None:
     message = f"The rights checked are those of {username or 'these credentials'}."
-    is_meant = is_meant or bool(account_namespace(username))
-    if not is_meant:
-        message += " For the Hub's, add --as system:serviceaccount:NAMESPACE:hub."
-    report.add("identity", "ok" if is_meant else "note", message, username=username)
+    account = f"--as system:serviceaccount:{request.namespace or 'NAMESPACE'}:hub"
+    status: Status = "ok"
+    if request.impersonate and not account_namespace(request.impersonate):
+        status = "warning"
+        message += f" That is a user's name. A service account's is given in full: {account}."
+    elif not (found.in_pod or account_namespace(username)):
+        status = "note"
+        message += f" For the Hub's, add {account}."
+    report.add("identity", status, message, username=username)
 
 
-async def _check_scope(report: Report, server: Server, scope: Scope) -> None:
-    facts = {"namespace": scope.namespace, "user_namespaces": scope.per_user}
-    if await server.lacks_namespace(scope.namespace):
-        report.add("scope", "warning", f"There is no {place(scope.namespace)} yet.", **facts)
-    else:
-        where = "a namespace for each user" if scope.per_user else place(scope.namespace)
+async def _check_scope(report: Report, request: Request, found: Credentials, scope: Scope) -> None:
+    """A misspelt namespace passes every other check, or looks like missing rights."""
+    # This asks without --as, since the operator may see namespaces where the Hub may not.
+    server = Server(Transport(found.configuration), request.timeout)
+    try:
+        is_own = found.in_pod and scope.namespace == found.namespace
+        exists = is_own or await server.has_namespace(scope.namespace)
+    finally:
+        await server.transport.close()
+
+    facts = {"namespace": scope.namespace, "user_namespaces": scope.per_user, "exists": exists}
+    where = "a namespace for each user" if scope.per_user else place(scope.namespace)
+    if exists:
         report.add("scope", "ok", f"User pods run in {where}.", **facts)
+    elif exists is None:
+        message = f"User pods run in {where}. Cannot see whether {scope.namespace} exists."
+        report.add("scope", "note", message, **facts)
+    else:
+        message = f"There is no {place(scope.namespace)}. Check its spelling before its rights."
+        report.add("scope", "warning", message, **facts)
 
 
 def _report_fairness(report: Report, is_on: bool) -> None:

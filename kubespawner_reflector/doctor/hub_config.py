@@ -8,6 +8,7 @@ from typing import Any
 
 from traitlets.config import Config
 
+from ..config import refuse
 from ..errors import ConfigError
 from ..hub.config import KindConfig, resolve, spawner_option
 from ..hub.enable import enable, named_spawner
@@ -56,13 +57,22 @@ class HubConfig:
 
 def read(c: Config) -> HubConfig:
     """Raises ConfigError as `enable(c)` does. An empty config gives the defaults."""
-    has_plugin = issubclass(named_spawner(c), ReflectorMixin)
-    enable(c)
-    spawner_class = c.JupyterHub.spawner_class
-    spawner = {name: spawner_option(c, spawner_class, name) for name in _SPAWNER_OPTIONS}
-    namespace = spawner["namespace"]
-    if namespace and not re.fullmatch(NAMESPACE_PATTERN, namespace):
-        raise ConfigError(f"c.KubeSpawner.namespace must be a namespace's name, not {namespace!r}")
+    spawner_class = named_spawner(c)
+    has_plugin = issubclass(spawner_class, ReflectorMixin)
+    spawner, mistakes = {}, []
+    try:
+        enable(c)
+        spawner_class = c.JupyterHub.spawner_class
+    except ConfigError as error:
+        mistakes.append(str(error))
+    for name in _SPAWNER_OPTIONS:
+        try:
+            spawner[name] = spawner_option(c, spawner_class, name)
+        except ConfigError as error:
+            mistakes.append(str(error))
+    if (namespace := spawner.get("namespace")) and not re.fullmatch(NAMESPACE_PATTERN, namespace):
+        mistakes.append(f"c.KubeSpawner.namespace must be a namespace's name, not {namespace!r}")
+    refuse(mistakes)
 
     resolved = resolve(c, spawner_class)
     watched = {"pods": Selector({"component": spawner["component_label"]}, {})}

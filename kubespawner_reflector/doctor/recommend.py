@@ -10,10 +10,7 @@ from ..settings import ReflectorSettings
 from .probes import Findings
 from .scope import Scope
 
-# Unlike hub.config, this keeps a site's own spawner class. The chart runs these in key order.
-_ENABLE = {
-    "zz-kubespawner-reflector": "import kubespawner_reflector; kubespawner_reflector.enable(c)"
-}
+INSTALL = "On Zero to JupyterHub, `kubespawner-reflector install -f config.yaml` sets it up."
 _WASTEFUL_BELOW = {
     "timeout_seconds": SHORT_WATCH_SECONDS,
     "restart_seconds": SHORT_WATCH_SECONDS,
@@ -21,18 +18,14 @@ _WASTEFUL_BELOW = {
 }
 
 
-def helm_values(
-    probed: list[Findings], scope: Scope, *, has_plugin: bool, has_fairness: bool
-) -> dict[str, Any]:
+def helm_values(probed: list[Findings], scope: Scope, *, has_fairness: bool) -> dict[str, Any]:
+    """They hold only options, which a Hub that lacks the plugin ignores."""
     sections = {
         findings.kind.cls.__name__: changes
         for findings in probed
         if (changes := dict(_changes(findings, scope, has_fairness)))
     }
-    hub: dict[str, Any] = {} if has_plugin else {"extraConfig": _ENABLE}
-    if sections:
-        hub["config"] = sections
-    return {"hub": hub} if hub else {}
+    return {"hub": {"config": sections}} if sections else {}
 
 
 def _changes(findings: Findings, scope: Scope, has_fairness: bool) -> Iterator[tuple[str, object]]:

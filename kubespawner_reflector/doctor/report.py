@@ -16,7 +16,7 @@ LONGEST_MESSAGE = 1000
 
 
 class CannotCheck(Exception):
-    """Ends the examination. The message is for the operator, and holds no secret."""
+    """Ends the examination. The arguments are lines for the operator, and hold no secret."""
 
 
 @dataclass
@@ -25,6 +25,8 @@ class Report:
     #: Manifests that grant the missing rights.
     rbac: list[dict[str, Any]] = field(default_factory=list)
     helm_values: dict[str, Any] = field(default_factory=dict)
+    #: How to install the plugin, unless it is known to be enabled.
+    install: str | None = None
     #: Why the examination could not finish.
     error: str | None = None
 
@@ -33,15 +35,15 @@ class Report:
         message = printable(message, LONGEST_MESSAGE)
         self.checks.append({"name": name, "status": status, "message": message, **facts})
 
-    def abort(self, message: str) -> None:
-        self.error = printable(message, LONGEST_MESSAGE)
+    def abort(self, *lines: str) -> None:
+        self.error = "\n".join(printable(line, LONGEST_MESSAGE) for line in lines)
 
-    def _count(self, status: Status) -> int:
-        return sum(check["status"] == status for check in self.checks)
+    def _with(self, status: Status) -> list[dict[str, Any]]:
+        return [check for check in self.checks if check["status"] == status]
 
     @property
     def is_ok(self) -> bool:
-        return not (self.error or self._count("problem"))
+        return not (self.error or self._with("problem"))
 
     def as_json(self) -> str:
         return json.dumps({"ok": self.is_ok, **vars(self)}, indent=2)
@@ -56,8 +58,10 @@ class Report:
             parts.append(f"# RBAC that grants what is missing, for kubectl apply:\n{manifests}")
         if self.helm_values:
             values = yaml.safe_dump(self.helm_values, sort_keys=False, width=200)
-            parts.append(f"# Recommended Helm values:\n{values}")
-        else:
+            needs = f"# These do nothing until the plugin is on. {self.install}\n"
+            parts.append(f"# Recommended Helm values:\n{needs if self.install else ''}{values}")
+        elif not any(c["name"].startswith("config") for c in self._with("warning")):
             parts.append("No setting needs to change.")
-        parts.append(f"Problems: {self._count('problem')}. Warnings: {self._count('warning')}.")
+        problems, warnings = len(self._with("problem")), len(self._with("warning"))
+        parts.append(f"Problems: {problems}. Warnings: {warnings}.")
         return "\n\n".join(part.rstrip() for part in parts)

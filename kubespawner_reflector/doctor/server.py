@@ -69,13 +69,13 @@ class Server:
         review = await self._ask(path, _AccessReview, {"spec": {"resourceAttributes": attributes}})
         return review.status.allowed
 
-    async def lacks_namespace(self, name: str) -> bool:
-        """False if we may not know. A misspelt namespace passes every other check."""
+    async def has_namespace(self, name: str) -> bool | None:
+        """None if we may not know."""
         try:
             await self._ask(f"/api/v1/namespaces/{name}", msgspec.Raw)
         except RequestFailed as error:
-            return error.failure.missing_name == name
-        return False
+            return False if error.failure.missing_name == name else None
+        return True
 
     async def _ask(self, path: str, shape: type[T], body: object = None) -> T:
         async with self._slots:

@@ -9,15 +9,14 @@ import time
 import pytest
 import yaml
 from kubernetes_asyncio.config import incluster_config
-from traitlets.config import Config
 
-from kubespawner_reflector import ReflectorSpawner, enable
 from kubespawner_reflector.__main__ import main
 from kubespawner_reflector.doctor import credentials
 from sandbox import objects
 from sandbox.client import write_kubeconfig
 from sandbox.faults import CloseAfter, Hang, Respond, Rewrite, Stall, StripHeader
 from sandbox.service import wait_for
+from sandbox.z2jh.setups import DEPLOY
 
 from .helpers import add_pod
 
@@ -54,7 +53,10 @@ def kubeconfig(tmp_path, plane, proxy):
 def doctor(kubeconfig, tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
 
-    def run(*arguments, config=None):
+    def run(*arguments, config=None, values=None):
+        if values is not None:
+            (path := tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
+            arguments += ("-f", str(path))
         if config is not None:
             (path := tmp_path / "jupyterhub_config.py").write_text("\n".join(config))
             arguments += ("-f", str(path))
@@ -114,24 +116,70 @@ def test_a_streaming_probe_reads_one_key_even_for_all_namespaces(doctor, proxy, 
     assert all(r.namespace and "metadata.name=" in r.params["fieldSelector"] for r in streams)
 
 
-def test_the_command_prints_values_to_paste(kubeconfig, namespace):
-    command = [sys.executable, "-m", "kubespawner_reflector", "doctor", "--watch-seconds=1"]
+def test_recommended_values_come_with_the_install_step(kubeconfig, account):
+    command = [sys.executable, "-m", "kubespawner_reflector", "doctor", "--watch-seconds=1", "-A"]
     done = subprocess.run(
-        [*command, "--kubeconfig", kubeconfig, "-n", namespace], capture_output=True, text=True
+        [*command, "--kubeconfig", kubeconfig, "--as", account(HUB_RULES)],
+        capture_output=True,
+        text=True,
     )
     assert (done.returncode, done.stderr) == (0, "")
-    values = yaml.safe_load(done.stdout.split("\n\n")[1])
-    assert load_values(values).JupyterHub.spawner_class is ReflectorSpawner
+    printed = done.stdout.split("\n\n")[2]
+    assert "kubespawner-reflector install" in printed
+    # A stock Hub can load them, since they hold no code and name no class.
+    assert list(yaml.safe_load(printed)["hub"]) == ["config"]
+    assert "spawner_class" not in printed
 
 
-def load_values(values):
-    """As the chart's config file does."""
-    c = Config({"JupyterHub": {"spawner_class": "kubespawner.KubeSpawner"}})
-    for section, options in values["hub"].get("config", {}).items():
-        c[section].update(options)
-    for code in values["hub"].get("extraConfig", {}).values():
-        exec(code, {"c": c})
-    return c
+def test_it_advises_enabling_only_what_it_sees_is_off(doctor, no_watch):
+    for unseen in (doctor(), doctor(values={"hub": {}})):
+        assert unseen.check("config")["status"] == "note" and not unseen["helm_values"]
+        assert "install" not in unseen.check("config")["message"]
+    off = doctor(config=["pass"]).check("config")
+    assert off["enabled"] is False and "kubespawner-reflector install" in off["message"]
+
+
+def test_helm_values_are_followed(doctor, proxy, namespace, account, no_watch):
+    config = {
+        "JupyterHub": {"spawner_class": "site_spawner.Spawner"},
+        "KubeSpawner": {"k8s_api_host": f"{proxy.url}/only-in-the-pod"},
+        "ResumingPodReflector": {"labels": {"release": "a"}},
+    }
+    hub = {"config": config, "extraConfig": {"site": "raise SystemExit"}, "existingSecret": "x"}
+    result = doctor(
+        *("--as", account(HUB_RULES), "-f", str(DEPLOY / "values/route-extra-files.yaml")),
+        values={"hub": hub, "singleuser": {"events": False}},
+    )
+    assert result.check("config")["enabled"] and not result["install"]
+    assert result.check("config values")["unjudged"] == [
+        "hub.config.JupyterHub.spawner_class",
+        "hub.config.KubeSpawner.k8s_api_host",
+        "hub.extraConfig.site",
+        "hub.extraFiles.kubespawner-reflector",
+        "hub.existingSecret",
+    ]
+    assert not proxy.seen(resource="events")
+    (watch,) = proxy.seen("watch", "pods", namespace)
+    assert watch.params["labelSelector"] == "release=a,component=singleuser-server"
+    # The chart's default storage makes claims.
+    assert {rule["resources"][0] for rule in result["rbac"][0]["rules"]} == {
+        "persistentvolumeclaims"
+    }
+
+
+def test_a_service_accounts_short_name_gets_a_hint(doctor, namespace):
+    identity = doctor("-n", namespace, "--as", "hub").check("identity")
+    assert identity["status"] == "warning"
+    assert f"--as system:serviceaccount:{namespace}:hub" in identity["message"]
+
+
+def test_a_mistyped_namespace(doctor, cluster, proxy, kubeconfig, namespace, account):
+    scope = doctor("-n", "misspelt", "--as", account(HUB_RULES)).check("scope")
+    assert scope["status"] == "warning" and "no namespace misspelt" in scope["message"]
+
+    write_kubeconfig(kubeconfig, proxy.url, cluster.service_account_token(namespace, "hub"))
+    scope = doctor("-n", "misspelt").check("scope")
+    assert scope["status"] == "note" and "Cannot see whether misspelt exists" in scope["message"]
 
 
 def test_the_printed_rbac_grants_what_is_missing(doctor, cluster, namespace, account, no_watch):
@@ -280,7 +328,7 @@ def test_following_the_recommendations_settles_them(doctor, cluster, proxy, name
         "restart_seconds": 0,
         "audit_seconds": 3600,
     }
-    enable(load_values(result["helm_values"]))
+    assert doctor(values=result["helm_values"])["ok"]
     config += [f"c.ResumingPodReflector.update({changes!r})", ENABLE]
     assert doctor(config=config)["helm_values"] == {}
 

@@ -35,10 +35,10 @@ def kubeconfig(tmp_path, monkeypatch):
 
 @pytest.fixture
 def complaint(kubeconfig, capfd):
-    def run(*arguments):
+    def run(*arguments, lines=1):
         assert main(["doctor", *arguments]) == 1
         out, err = capfd.readouterr()
-        assert out == "" and err.count("\n") == 1 and SECRET not in err
+        assert out == "" and err.count("\n") == lines and SECRET not in err
         return err
 
     return run
@@ -135,6 +135,50 @@ BAD_CONFIGS = {
 def test_a_broken_config_file(complaint, tmp_path, no_requests, words):
     (path := tmp_path / "config.py").write_text(BAD_CONFIGS[words])
     assert words in complaint("-f", str(path))
+
+
+ENABLE = "import kubespawner_reflector; kubespawner_reflector.enable(c)"
+MISTAKES = {"qps": "fast", "timeoutSeconds": 120, "nothing_like_it": 1, "nor_this_one": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("config.py", f"c.ResumingReflector.update({MISTAKES})"),
+        ("config.py", f"c.ResumingReflector.update({MISTAKES}); {ENABLE}"),
+        ("values.yaml", yaml.safe_dump({"hub": {"config": {"ResumingReflector": MISTAKES}}})),
+    ],
+)
+def test_all_mistakes_are_reported_at_once(complaint, tmp_path, no_requests, name, text):
+    (tmp_path / name).write_text(text)
+    lines = complaint("-f", str(tmp_path / name), lines=len(MISTAKES))
+    assert all(f"c.ResumingReflector.{option} " in lines for option in MISTAKES)
+
+
+def test_the_spawners_mistakes_are_reported_with_ours(complaint, tmp_path, no_requests):
+    text = "c.PodReflector.qps = 'x'; c.KubeSpawner.update({'namespace': '/', 'delete_pvc': 'x'})"
+    (path := tmp_path / "config.py").write_text(text)
+    complaint("-f", str(path), lines=3)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("values.yaml", f"hub:\n  token: {SECRET}: x", "values.yaml is not valid YAML (line 2)"),
+        ("VALUES.YML", "hub: {config: {kubeSpawner: {}}}", "kubeSpawner must be a class's name"),
+        ("values.yaml", f"hub: {{config: {{Hub: {SECRET}}}}}", "hub.config.Hub must be a mapping"),
+        ("values.yaml", "singleuser: {events: 'no'}", "events must be true or false"),
+        ("values.yaml.txt", "hub:\n  config: {}", "end its name in .yaml"),
+        ("values.json", '{"hub": {"config": {}}}', "end its name in .yaml"),
+    ],
+)
+def test_broken_helm_values(complaint, tmp_path, no_requests, name, text, words):
+    (tmp_path / name).write_text(text)
+    assert words in complaint("-f", str(tmp_path / name))
+
+
+def test_values_and_a_config_file_do_not_mix(complaint, no_requests):
+    assert "either one config file, or Helm values" in complaint("-f=a.yaml", "-f=b.py")
 
 
 def test_a_failure_is_json_too(kubeconfig, tmp_path, capfd):
