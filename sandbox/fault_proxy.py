@@ -15,7 +15,7 @@ from types import EllipsisType
 import aiohttp
 from multidict import CIMultiDict
 
-from .faults import Fault, Respond
+from .faults import Fault, Reroute, Respond
 from .forwarding import answer
 from .processes import LOOPBACK
 from .reply import Reply
@@ -52,6 +52,7 @@ class FaultProxy(Service):
         self.requests: list[Request] = []
         self._upstream_url = upstream_url
         self._ca_file = ca_file
+        self._upstreams: dict[str, aiohttp.ClientSession] = {}
         self._rules: list[Rule] = []
         self._rules_lock = threading.RLock()
         self._replies: dict[Reply, asyncio.Task[None]] = {}
@@ -156,15 +157,20 @@ class FaultProxy(Service):
         self._thread.run(self._listen())
         cleanup.callback(lambda: self._thread.run(self._close()))
 
+    def _upstream(self, url: str) -> aiohttp.ClientSession:
+        if url not in self._upstreams:
+            tls = ssl.create_default_context(cafile=self._ca_file)
+            self._upstreams[url] = aiohttp.ClientSession(
+                url,
+                connector=aiohttp.TCPConnector(limit=0, ssl=tls),
+                timeout=aiohttp.ClientTimeout(),
+                auto_decompress=False,
+                skip_auto_headers=["Accept", "Accept-Encoding", "Content-Type", "User-Agent"],
+            )
+        return self._upstreams[url]
+
     async def _listen(self) -> None:
-        tls = ssl.create_default_context(cafile=self._ca_file)
-        self._upstream = aiohttp.ClientSession(
-            self._upstream_url,
-            connector=aiohttp.TCPConnector(limit=0, ssl=tls),
-            timeout=aiohttp.ClientTimeout(),
-            auto_decompress=False,
-            skip_auto_headers=["Accept", "Accept-Encoding", "Content-Type", "User-Agent"],
-        )
+        self._upstream(self._upstream_url)
         self._server = await asyncio.start_server(self._serve, LOOPBACK, 0, backlog=4096)
         self.url = f"http://{LOOPBACK}:{self._server.sockets[0].getsockname()[1]}"
 
@@ -176,7 +182,8 @@ class FaultProxy(Service):
             for reply in self._replies:
                 reply.abort()
             await asyncio.sleep(0.005)
-        await self._upstream.close()
+        for upstream in self._upstreams.values():
+            await upstream.close()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._writers.add(writer)
@@ -197,7 +204,8 @@ class FaultProxy(Service):
             self._writers.discard(writer)
 
     async def _reply(self, reply: Reply, body: bytes, fault: Fault) -> None:
-        answering = asyncio.create_task(answer(self._upstream, reply, body, fault))
+        upstream = self._upstream(fault.url if isinstance(fault, Reroute) else self._upstream_url)
+        answering = asyncio.create_task(answer(upstream, reply, body, fault))
         try:
             await reply.closed.wait()
         finally:

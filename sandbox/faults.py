@@ -112,3 +112,10 @@ class Rewrite(Fault):
     """Change query parameters before forwarding. None removes one."""
 
     params: Mapping[str, str | int | None]
+
+
+@dataclass(frozen=True)
+class Reroute(Fault):
+    """Forward to another API server with the same certificate, as a load balancer does."""
+
+    url: str
