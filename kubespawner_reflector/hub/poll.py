@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 
 from ..runtime import first_time
 from ..watch import Absent, Engine, Listener
-from .pod_state import Stage, read_pod
+from .pod_state import PodState, Stage, read_pod
 from .server import Phase, Server
 from .upstream import view
 
@@ -34,8 +34,8 @@ async def poll(server: Server, upstream_poll: Poll) -> int | None:
 
 
 def _inputs(server: Server) -> object:
-    reflector, saved = server.spawner.pod_reflector, server.spawner.server
-    return reflector and reflector.engine.version(server.key), saved and (saved.ip, saved.port)
+    reflector = server.spawner.pod_reflector
+    return reflector and reflector.engine.version(server.key), view.saved_address(server.spawner)
 
 
 async def _poll_pod(
@@ -44,10 +44,9 @@ async def _poll_pod(
     key, spawner, status = server.key, server.spawner, None
     version = engine.version(key)
     if version and (cached := read_pod(engine.objects[key])).exit_code is None:
-        server.uid = cached.uid
-        if not server.is_busy:
+        if server.phase in (Phase.UNKNOWN, Phase.ENDED):
             server.enter(Phase.RUNNING)
-        if not cached.is_readable_by_poll:
+        if not (cached.is_readable_by_poll and await _is_address_safe(server, engine, cached)):
             return None
         inputs = _inputs(server)
         status = await upstream_poll()
@@ -72,3 +71,22 @@ async def _poll_pod(
     if spawner.delete_stopped_pods:
         await spawner.stop(now=True)  # as KubeSpawner would, had the cache shown it
     return pod.exit_code
+
+
+async def _is_address_safe(server: Server, engine: Engine, cached: PodState) -> bool:
+    """KubeSpawner's `poll()` saves the cached pod's address, which may be an earlier pod's.
+
+    If the Hub then finds no server there, it deletes the pod.
+    """
+    spawner, pod = server.spawner, engine.objects[server.key]
+    if not spawner.is_pod_running(pod):
+        return True
+    if not spawner.server or view.saved_address(spawner) == view.address_of(spawner, pod):
+        server.uid = cached.uid
+        return True
+    answer = await engine.confirm(server.key)
+    if isinstance(answer, Absent) or server.active_spawn:
+        return False
+    actual = read_pod(answer)
+    server.uid = actual.uid
+    return (actual.uid, actual.ip) == (cached.uid, cached.ip)

@@ -235,3 +235,17 @@ async def test_a_running_pod_without_container_statuses(spawner, cluster):
     cluster.patch(f"{objects.object_path(pod)}/status", {"status": {"phase": "Running"}})
     await spawner.pod_reflector.wait_for(key_of(pod), lambda p: p and "Run" in p["status"]["phase"])
     assert await spawner.poll() is None
+
+
+@pytest.mark.parametrize("get_works", [True, False])
+async def test_an_earlier_pods_address_is_not_saved(spawner, proxy, cluster, get_works):
+    earlier = await cached_as_running(spawner, cluster)
+    proxy.stall_watches()
+    cluster.remove(earlier)
+    set_running(cluster, add_pod(cluster, spawner.namespace, spawner.pod_name), ip="127.0.0.6")
+    spawner.server = Server(ip="127.0.0.6", port=8888)
+    if not get_works:
+        proxy.inject(Respond(503), verb="get")
+    assert await spawner.poll() is None
+    assert spawner.server.ip == "127.0.0.6"
+    assert spawner._lifecycle.uid != earlier["metadata"]["uid"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from logging import Logger
 from typing import Any, Protocol
+from urllib.parse import urlparse
 
 from kubespawner import KubeSpawner
 
@@ -38,6 +39,16 @@ async def watch_pods(spawner: Any) -> ResumingPodReflector:
     """The spawner's pod reflector, started if need be. During an outage it may be unfilled."""
     reflector: ResumingPodReflector = await spawner._start_watching_pods()
     return reflector
+
+
+def saved_address(spawner: Spawner) -> tuple[str | None, int] | None:
+    saved = spawner.server
+    return (saved.ip, saved.port) if saved else None
+
+
+def address_of(spawner: Any, pod: Object) -> tuple[str | None, int]:
+    url = urlparse(spawner._get_pod_url(pod))
+    return url.hostname, url.port or (443 if url.scheme == "https" else 80)
 
 
 def pod_labels(spawner: Any) -> dict[str, str]:
