@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 
 from ..runtime import first_time
 from ..watch import Absent, Engine, Listener
-from .pod_state import PodState, Stage, read_pod
+from .pod_state import PodState
 from .server import Phase, Server
 from .upstream import view
 
@@ -35,7 +35,7 @@ async def poll(server: Server, upstream_poll: Poll) -> int | None:
 
 def _inputs(server: Server) -> object:
     reflector = server.spawner.pod_reflector
-    return reflector and reflector.engine.version(server.key), view.saved_address(server.spawner)
+    return reflector and server.cached_pod(reflector.engine), view.saved_address(server.spawner)
 
 
 async def _poll_pod(
@@ -43,7 +43,7 @@ async def _poll_pod(
 ) -> int | None:
     key, spawner, status = server.key, server.spawner, None
     version = engine.version(key)
-    if version and (cached := read_pod(engine.objects[key])).exit_code is None:
+    if (cached := server.cached_pod(engine)) and cached.exit_code is None:
         if server.phase in (Phase.UNKNOWN, Phase.ENDED):
             server.enter(Phase.RUNNING)
         if not (cached.is_readable_by_poll and await _is_address_safe(server, engine, cached)):
@@ -61,13 +61,13 @@ async def _poll_pod(
     answer = Absent.GONE if is_known_gone else await engine.confirm(key)
     if isinstance(answer, Absent):
         return await upstream_poll() if answer is Absent.GONE and not respawn.heard else None
-    pod = read_pod(answer)
+    pod = server.read(answer)
     if pod.exit_code is None or respawn.heard:
         return None
     is_cached = engine.version(key) == (pod.uid, answer["metadata"]["resourceVersion"])
     if is_cached and pod.is_readable_by_poll:
         status = await upstream_poll()
-        return pod.exit_code if status is None and pod.stage is Stage.ENDED else status
+        return pod.exit_code if status is None and pod.is_dead else status
     if spawner.delete_stopped_pods:
         await spawner.stop(now=True)  # as KubeSpawner would, had the cache shown it
     return pod.exit_code
@@ -87,6 +87,6 @@ async def _is_address_safe(server: Server, engine: Engine, cached: PodState) -> 
     answer = await engine.confirm(server.key)
     if isinstance(answer, Absent) or server.active_spawn:
         return False
-    actual = read_pod(answer)
+    actual = server.read(answer)
     server.uid = actual.uid
     return (actual.uid, actual.ip) == (cached.uid, cached.ip)

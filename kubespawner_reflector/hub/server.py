@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import enum
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from ..runtime import shared
-from ..watch import Engine
+from ..watch import Engine, Object, Version
+from .pod_state import PodState, read_pod
 from .pool import Pool
 from .upstream.view import Spawner
 
@@ -34,10 +36,13 @@ class Server:
         self.phase = Phase.UNKNOWN
         #: The pod that we created or last saw alive.
         self.uid: str | None = None
+        #: What the cache last showed under our name. It is kept when the pod has gone.
+        self.pod: PodState | None = None
         #: The latest spawn, until its server is stopped.
         self.spawn: Spawn | None = None
         #: All that KubeSpawner's `poll()` depended on, when it last found the pod alive.
         self.last_poll: object = None
+        self._version: Version | None = None
         self._stops = 0
         self._while_busy: ExitStack | None = None
 
@@ -59,12 +64,24 @@ class Server:
         """Whether the running code is part of the spawn in progress."""
         return self.active_spawn is not None and self.active_spawn.is_caller
 
+    def read(self, pod: Object) -> PodState:
+        return read_pod(pod, time.time(), self.pod)
+
+    def cached_pod(self, engine: Engine) -> PodState | None:
+        """Decodes the pod only if it has changed, or the passing of time may change its meaning."""
+        key = self.key
+        if (version := engine.version(key)) is None:
+            return None
+        if version != self._version or (self.pod and self.pod.is_terminating):
+            self.pod, self._version = self.read(engine.objects[key]), version
+        return self.pod
+
     def enter(self, phase: Phase) -> None:
         self.phase = phase
         if self._while_busy and not self.is_busy:
             self._while_busy.close()
         if phase is Phase.STARTING:
-            self.uid = self.last_poll = None
+            self.uid = self.pod = self.last_poll = self._version = None
 
     @property
     def while_busy(self) -> ExitStack:

@@ -11,7 +11,6 @@ from kubespawner import KubeSpawner
 
 from ..watch import Object
 from .base import ReflectorBase
-from .pod_state import read_pod
 from .poll import poll
 from .start import Spawn
 from .stop import delete_pod, stop
@@ -53,7 +52,7 @@ class ReflectorMixin(ReflectorBase):
         try:
             return super().is_pod_running(pod)
         except KeyError:
-            if pod and not read_pod(pod).is_complete:
+            if pod and not self._lifecycle.read(pod).is_complete:
                 return False
             raise
 

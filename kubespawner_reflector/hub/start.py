@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from contextvars import ContextVar, copy_context
@@ -161,16 +162,16 @@ async def _proves_usable(engine: Engine) -> bool:
 
 
 def _require_viable(pod: Object) -> None:
-    state = read_pod(pod)
+    state = read_pod(pod, time.time())
     if state.is_terminating:
         raise PodLost("was deleted")
     if state.stage is Stage.ENDED:
-        raise PodLost(f"ended ({state.detail})" if state.detail else "ended")
+        raise PodLost(f"ended ({state.why.detail})" if state.why else "ended")
 
 
 def _require_visible(pod: Object, uid: str | None, engine: Engine) -> None:
     """A GET has found a pod of our name. Can the cache ever show it as ours?"""
-    state, selector = read_pod(pod), engine.resource.selector
+    state, selector = read_pod(pod, time.time()), engine.resource.selector
     if state.uid != uid:
         raise PodLost("was replaced by another of the same name")
     if unmet := unmet_labels(selector.labels, pod["metadata"].get("labels") or {}):
