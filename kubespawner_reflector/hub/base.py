@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,8 @@ from . import pool
 from .announce import announce, check_labels
 from .config import ReflectorClass, resolve
 from .pool import Key, Member, Pool
-from .server import Phase, Server
+from .server import Server
+from .stop import NoWait
 from .upstream.compatibility import require_compatible_kubespawner
 from .upstream.workarounds import ObservableApi
 
@@ -125,9 +127,13 @@ class ReflectorBase(KubeSpawner):  # type: ignore[misc]
 
         server.give_priority(member.reflector.engine)
         is_for_progress = kind == "events" and (server.active_spawn or self._progress_readers)
-        is_optional = is_for_progress or server.phase is Phase.STOPPING
+        is_optional = is_for_progress or server.is_stopping
         await member.wait_for_first_list(BRIEF_PATIENCE if is_optional else math.inf)
         return member
+
+    async def stop(self, *args: Any, **kwargs: Any) -> None:
+        with suppress(NoWait):  # here too, so that the rest of a site's `stop` still runs
+            await super().stop(*args, **kwargs)
 
     @classmethod
     async def _stop_all_reflectors(cls) -> None:

@@ -9,28 +9,34 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 
 from ..runtime import first_time
-from ..watch import Absent, Engine, Listener
+from ..watch import Absent, Answer, Engine, Listener
 from .pod_state import PodState
 from .server import Phase, Server
+from .stop import waiting_at_most
 from .upstream import view
 
+# How long a poll waits for an ended pod to be deleted. A finalizer can make that take for ever.
+DELETION_PATIENCE = 0.5
+
 #: KubeSpawner's `poll`, or a site's.
-Poll = Callable[[], Awaitable[int | None]]
+UpstreamPoll = Callable[[], Awaitable[int | None]]
 
 
-async def poll(server: Server, upstream_poll: Poll) -> int | None:
-    try:
-        if server.active_spawn or (server.last_poll and server.last_poll == _inputs(server)):
-            return None
-        engine = (await view.watch_pods(server.spawner)).engine
-        with server.pool.creations.listen(server.key) as respawn:
-            status = await _poll_pod(server, engine, upstream_poll, respawn)
-        return None if respawn.heard or server.active_spawn else status
-    except Exception as error:
-        log = server.spawner.log
-        report = log.error if first_time("poll", type(error)) else log.debug
-        report("Cannot poll %s, so assuming that it runs", server.key, exc_info=error)
+async def poll(server: Server, upstream_poll: UpstreamPoll) -> int | None:
+    if server.active_spawn or (server.last_poll and server.last_poll == _inputs(server)):
         return None
+    with server.pool.creations.listen(server.key) as respawn, waiting_at_most(DELETION_PATIENCE):
+        attempt = _Poll(server, upstream_poll, respawn)
+        try:
+            status = await attempt.run()
+        except Exception as error:
+            if attempt.has_ended:  # a site may raise on purpose, and now that can do no harm
+                raise
+            log = server.spawner.log
+            report = log.error if first_time("poll", type(error)) else log.debug
+            report("Cannot poll %s, so assuming that it runs", server.key, exc_info=error)
+            return None
+        return None if attempt.is_outdated else status
 
 
 def _inputs(server: Server) -> object:
@@ -38,55 +44,103 @@ def _inputs(server: Server) -> object:
     return reflector and server.cached_pod(reflector.engine), view.saved_address(server.spawner)
 
 
-async def _poll_pod(
-    server: Server, engine: Engine, upstream_poll: Poll, respawn: Listener
-) -> int | None:
-    key, spawner, status = server.key, server.spawner, None
-    version = engine.version(key)
-    if (cached := server.cached_pod(engine)) and cached.exit_code is None:
+class _Poll:
+    def __init__(self, server: Server, upstream_poll: UpstreamPoll, respawn: Listener) -> None:
+        self.has_ended = False
+        self._server = server
+        self._spawner = server.spawner
+        self._key = server.key
+        self._upstream_poll = upstream_poll
+        self._respawn = respawn
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether a new spawn has begun meanwhile."""
+        return self._respawn.heard or self._server.active_spawn is not None
+
+    async def run(self) -> int | None:
+        server, engine = self._server, (await view.watch_pods(self._spawner)).engine
+        version, cached = engine.version(self._key), server.cached_pod(engine)
+        if cached and cached.exit_code is None:
+            status = await self._poll_live_pod(engine, cached)
+            # A site's poll may have awaited something, and the cache moved meanwhile.
+            if status is None or engine.version(self._key) == version:
+                return status
+        elif server.exit_code is not None and (
+            not cached or (cached.is_dead and cached.uid == server.uid)
+        ):
+            return server.exit_code
+
+        answer = await self._confirm(engine)
+        pod = None if isinstance(answer, Absent) else server.read(answer)
+        if answer is Absent.UNKNOWN or (pod and pod.exit_code is None) or self.is_outdated:
+            return None
+        self.has_ended = True
+        if isinstance(answer, Absent) or pod is None:
+            status = await self._upstream_poll()
+        else:
+            is_cached = engine.version(self._key) == (
+                pod.uid,
+                answer["metadata"]["resourceVersion"],
+            )
+            status = await self._poll_ended_pod(pod, is_cached)
+        if status is not None and server.uid and not self.is_outdated:
+            server.exit_code = status
+            server.enter(Phase.ENDED)
+        return status
+
+    async def _poll_live_pod(self, engine: Engine, cached: PodState) -> int | None:
+        server, inputs = self._server, _inputs(self._server)
         if server.phase in (Phase.UNKNOWN, Phase.ENDED):
             server.enter(Phase.RUNNING)
-        if not (cached.is_readable_by_poll and await _is_address_safe(server, engine, cached)):
+        if not (cached.is_readable_by_poll and await self._is_address_safe(engine, cached)):
             return None
-        inputs = _inputs(server)
-        status = await upstream_poll()
-        server.last_poll = (
-            inputs if status is None and view.is_stock_poll(spawner, upstream_poll) else None
-        )
-        # A site's poll may have awaited something, and the cache moved meanwhile.
-        if status is None or engine.version(key) == version:
-            return status
+        if server.cached_pod(engine) != cached:  # it changed while we asked
+            return None
+        status = await self._upstream_poll()
+        is_repeatable = status is None and view.is_stock_poll(self._spawner, self._upstream_poll)
+        server.last_poll = inputs if is_repeatable else None
+        return status
 
-    is_known_gone = engine.status.is_fresh and engine.saw_deleted(key, server.uid)
-    answer = Absent.GONE if is_known_gone else await engine.confirm(key)
-    if isinstance(answer, Absent):
-        return await upstream_poll() if answer is Absent.GONE and not respawn.heard else None
-    pod = server.read(answer)
-    if pod.exit_code is None or respawn.heard:
-        return None
-    is_cached = engine.version(key) == (pod.uid, answer["metadata"]["resourceVersion"])
-    if is_cached and pod.is_readable_by_poll:
-        status = await upstream_poll()
-        return pod.exit_code if status is None and pod.is_dead else status
-    if spawner.delete_stopped_pods:
-        await spawner.stop(now=True)  # as KubeSpawner would, had the cache shown it
-    return pod.exit_code
+    async def _is_address_safe(self, engine: Engine, cached: PodState) -> bool:
+        """KubeSpawner's `poll()` saves the cached pod's address, which may be an earlier pod's.
 
+        If the Hub then finds no server there, it deletes the pod.
+        """
+        spawner, pod = self._spawner, engine.objects[self._key]
+        if not spawner.is_pod_running(pod):
+            return True
+        if not spawner.server or view.saved_address(spawner) == view.address_of(spawner, pod):
+            self._server.uid = cached.uid
+            return True
+        answer = await engine.confirm(self._key)
+        if isinstance(answer, Absent) or self.is_outdated:
+            return False
+        actual = self._server.read(answer)
+        self._server.uid = actual.uid
+        return (actual.uid, actual.ip) == (cached.uid, cached.ip)
 
-async def _is_address_safe(server: Server, engine: Engine, cached: PodState) -> bool:
-    """KubeSpawner's `poll()` saves the cached pod's address, which may be an earlier pod's.
+    async def _confirm(self, engine: Engine) -> Answer:
+        server = self._server
+        if engine.status.is_fresh and engine.saw_deleted(self._key, server.uid):
+            return Absent.GONE
+        if server.phase is Phase.FAILED and server.is_stopping and server.spawn:
+            # The user is waiting to read why, and the API server may be away. After UNKNOWN, the
+            # Hub calls `stop()`, which finds out in the background.
+            cached = engine.objects.get(self._key)
+            if cached and cached["metadata"]["uid"] == server.uid:
+                return cached
+            return Absent.UNKNOWN if cached or server.spawn.may_have_pod else Absent.GONE
+        return await engine.confirm(self._key)
 
-    If the Hub then finds no server there, it deletes the pod.
-    """
-    spawner, pod = server.spawner, engine.objects[server.key]
-    if not spawner.is_pod_running(pod):
-        return True
-    if not spawner.server or view.saved_address(spawner) == view.address_of(spawner, pod):
-        server.uid = cached.uid
-        return True
-    answer = await engine.confirm(server.key)
-    if isinstance(answer, Absent) or server.active_spawn:
-        return False
-    actual = server.read(answer)
-    server.uid = actual.uid
-    return (actual.uid, actual.ip) == (cached.uid, cached.ip)
+    async def _poll_ended_pod(self, pod: PodState, is_cached: bool) -> int | None:
+        server, status = self._server, None
+        server.uid, stops = pod.uid, server.stop_count
+        if is_cached and pod.is_readable_by_poll:
+            status = await self._upstream_poll()
+            if status is None and not pod.is_dead:  # a site's poll lets it recover
+                return None
+        # KubeSpawner deletes only a pod whose notebook the cache shows as terminated.
+        if self._spawner.delete_stopped_pods and server.stop_count == stops:
+            await self._spawner.stop(now=True)
+        return pod.exit_code if status is None else status

@@ -6,11 +6,17 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from contextvars import Context
+from typing import Any, TypeVar
 
 from ..errors import ReflectorError
 from ..reflector import ResumingReflector
-from ..watch import Cause, Listeners, Signal, Tasks
+from ..watch import Cause, Gate, Listeners, Signal, Tasks
+
+T = TypeVar("T")
+
+RETRIES_PER_SECOND = 10
 
 #: A kind, and a namespace or None for all of them. KubeSpawner's own keys have this shape.
 Key = tuple[str, str | None]
@@ -25,11 +31,17 @@ class Pool:
         self.narrowed: set[str] = set()
         #: Told just before a spawn creates a pod, which voids what was decided about its name.
         self.creations = Listeners()
-        self.tasks = Tasks()
+        #: Requests that failed queue here, so that a returning API server meets no stampede.
+        self.retries = Gate(rate=RETRIES_PER_SECOND, burst=RETRIES_PER_SECOND / 2)
+        self._tasks = Tasks()
         self._members: dict[Key, Member] = {}
         for key, reflector in list(reflectors.items()):
             if reflector.first_load_future.get_loop().is_closed():
                 del reflectors[key]
+
+    def start(self, job: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run a job until the pool stops, as no part of the caller's spawn or request."""
+        return Context().run(self._tasks.start, job)
 
     def get(self, key: Key) -> Member | None:
         """Asking for a reflector keeps it from going idle."""
@@ -47,7 +59,7 @@ class Pool:
             return keep_last and sum(kind == key[0] for kind, _ in self._members) == 1
 
         self._retire(key)
-        member = self._members[key] = Member(reflector, self.tasks, is_needed)
+        member = self._members[key] = Member(reflector, self, is_needed)
         reflectors[key] = reflector
         member.task.add_done_callback(lambda _: self._drop(key, member))
         return member
@@ -74,7 +86,7 @@ class Pool:
 
     async def stop_all(self) -> None:
         self.narrowed.clear()
-        await self.tasks.cancel_all()
+        await self._tasks.cancel_all()
 
     def _retire(self, key: Key) -> None:
         if member := self._members.get(key):
@@ -92,17 +104,17 @@ class Member:
     """One reflector in the pool."""
 
     def __init__(
-        self, reflector: ResumingReflector, tasks: Tasks, is_needed: Callable[[], bool]
+        self, reflector: ResumingReflector, pool: Pool, is_needed: Callable[[], bool]
     ) -> None:
         self.reflector = reflector
         self._created_at = self.used_at = time.monotonic()
         self._is_leaving = False
-        self._starting = tasks.start(self._start())
-        self._first_list = tasks.start(reflector.engine.until_first_list())
+        self._starting = pool.start(self._start())
+        self._first_list = pool.start(reflector.engine.until_first_list())
         # A starting Hub has thousands of polls waiting, and a Signal wakes them in batches.
         self._first_list_ended = Signal()
         self._first_list.add_done_callback(lambda _: self._first_list_ended.notify())
-        self.task = tasks.start(self._run_until_idle(is_needed))
+        self.task = pool.start(self._run_until_idle(is_needed))
 
     @property
     def is_alive(self) -> bool:

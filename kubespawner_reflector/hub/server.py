@@ -40,10 +40,13 @@ class Server:
         self.pod: PodState | None = None
         #: The latest spawn, until its server is stopped.
         self.spawn: Spawn | None = None
+        #: What `poll()` answered when it found the pod ended. The Hub asks twice more.
+        self.exit_code: int | None = None
         #: All that KubeSpawner's `poll()` depended on, when it last found the pod alive.
         self.last_poll: object = None
         self._version: Version | None = None
-        self._stops = 0
+        self.stop_count = 0
+        self._stops_under_way = 0
         self._while_busy: ExitStack | None = None
 
     @property
@@ -54,6 +57,11 @@ class Server:
     def is_busy(self) -> bool:
         """Whether a user is waiting for it to start or stop."""
         return self.phase in (Phase.STARTING, Phase.STOPPING)
+
+    @property
+    def is_stopping(self) -> bool:
+        """The Hub's stop begins with a poll, before it calls `stop()`."""
+        return self.phase is Phase.STOPPING or self.spawner.pending == "stop"
 
     @property
     def active_spawn(self) -> Spawn | None:
@@ -80,6 +88,8 @@ class Server:
         self.phase = phase
         if self._while_busy and not self.is_busy:
             self._while_busy.close()
+        if phase in (Phase.STARTING, Phase.RUNNING):
+            self.exit_code = None
         if phase is Phase.STARTING:
             self.uid = self.pod = self.last_poll = self._version = None
 
@@ -97,12 +107,13 @@ class Server:
     def stopping(self) -> Iterator[None]:
         """Stops may overlap each other, and a new spawn may begin before they end."""
         self.enter(Phase.STOPPING)
-        self._stops += 1
+        self.stop_count += 1
+        self._stops_under_way += 1
         outcome = Phase.UNKNOWN
         try:
             yield
             outcome = Phase.ENDED
         finally:
-            self._stops -= 1
-            if self.phase is Phase.STOPPING and not self._stops:
+            self._stops_under_way -= 1
+            if self.phase is Phase.STOPPING and not self._stops_under_way:
                 self.enter(outcome)

@@ -12,7 +12,7 @@ from kubespawner import KubeSpawner
 from ..watch import Object
 from .base import ReflectorBase
 from .poll import poll
-from .start import Spawn
+from .start import Spawn, spawn_request
 from .stop import delete_pod, stop
 from .upstream import view, workarounds
 
@@ -26,7 +26,11 @@ class ReflectorMixin(ReflectorBase):
         member = server.pool.get(self._get_reflector_key("pods"))
         # A Hub that starts polls every server. Waiting any deeper than here would leave so many
         # frames that the garbage collector stalls the loop.
-        if member and not server.is_busy and (first_list := member.first_list()):
+        if (
+            member
+            and (first_list := member.first_list())
+            and not (server.is_busy or server.is_stopping)
+        ):
             await first_list
         return await poll(server, super().poll)
 
@@ -40,10 +44,35 @@ class ReflectorMixin(ReflectorBase):
             return await super()._start()
         return await Spawn(self._lifecycle).run(super()._start)  # a subclass has replaced `start`
 
-    async def _make_create_pod_request(self, pod: Any, request_timeout: float) -> bool:
+    # Each request of a spawn is retried through an outage.
+
+    async def _ensure_namespace(self) -> Any:
+        return await spawn_request(self._lifecycle, super()._ensure_namespace)
+
+    async def _check_pvc_exists(self, *args: Any, **kwargs: Any) -> Any:
+        return await spawn_request(
+            self._lifecycle, partial(super()._check_pvc_exists, *args, **kwargs), is_question=True
+        )
+
+    async def _make_create_pvc_request(self, *args: Any, **kwargs: Any) -> Any:
+        return await spawn_request(
+            self._lifecycle, partial(super()._make_create_pvc_request, *args, **kwargs)
+        )
+
+    async def _ensure_not_exists(self, *args: Any, **kwargs: Any) -> Any:
+        return await spawn_request(
+            self._lifecycle, partial(super()._ensure_not_exists, *args, **kwargs)
+        )
+
+    async def _make_create_resource_request(self, *args: Any, **kwargs: Any) -> Any:
+        return await spawn_request(
+            self._lifecycle, partial(super()._make_create_resource_request, *args, **kwargs)
+        )
+
+    async def _make_create_pod_request(self, pod: Any, request_timeout: float) -> Any:
         create = partial(super()._make_create_pod_request, pod, request_timeout)
         spawn = self._lifecycle.active_spawn
-        return bool(await (spawn.create_pod(pod, create) if spawn else create()))
+        return await (spawn.create_pod(pod, create) if spawn else create())
 
     def is_pod_running(self, pod: Object | None) -> Any:
         spawn = self._lifecycle.active_spawn
@@ -68,13 +97,15 @@ class ReflectorMixin(ReflectorBase):
     def _make_delete_pod_request(
         self, pod_name: str, delete_options: Any, grace_seconds: int, request_timeout: float
     ) -> Awaitable[bool]:
-        arguments = (pod_name, delete_options, grace_seconds, request_timeout)
-        return delete_pod(
-            self._lifecycle,
-            f"{self.namespace}/{pod_name}",
-            partial(super()._make_delete_pod_request, *arguments),
-            until_gone=workarounds.is_called_by_stock_stop(),
-        )
+        request = super()._make_delete_pod_request
+
+        def send(uid: str) -> Awaitable[bool]:
+            options = view.only_for_uid(delete_options, uid)
+            sent: Awaitable[bool] = request(pod_name, options, grace_seconds, request_timeout)
+            return sent
+
+        key, until_gone = f"{self.namespace}/{pod_name}", workarounds.is_called_by_stock_stop()
+        return delete_pod(self._lifecycle, key, send, until_gone)
 
     def clear_state(self) -> None:
         super().clear_state()

@@ -15,14 +15,16 @@ from ..errors import ReflectorError
 from ..watch import Absent, Engine, Object, Status, printable, unmet_labels
 from .events import SpawnEvents
 from .pod_state import Stage, read_pod
+from .retries import Retries
 from .server import Phase, Server
-from .upstream import view, workarounds
+from .upstream import view
 
 # A right that was only just granted, as by a hook, takes a moment to apply.
 ATTEMPTS_AT_RIGHTS = 4
 # The event that explains a failure comes by another watch, and may be a moment late.
 EXPLANATION_PATIENCE = 0.2
 WARNINGS_SHOWN = 3
+REFUSAL_PATIENCE = 1.5
 
 # Marks the tasks that a spawn runs in. Reflectors inherit it, so it must not lead to the spawner.
 _mark: ContextVar[object] = ContextVar("spawn", default=None)
@@ -36,6 +38,9 @@ class Spawn:
     def __init__(self, server: Server) -> None:
         self.events = SpawnEvents()
         self.ready_pod: Object | None = None
+        #: Whether a request to create the pod may have taken effect.
+        self.may_have_pod = False
+        self.retries = Retries(server, REFUSAL_PATIENCE, is_urgent=True)
         self._server = server
         self._spawner = server.spawner
         self._mark = object()
@@ -91,11 +96,13 @@ class Spawn:
         self.events.before_pod(events, key)
         server.pool.creations.tell(key)
 
-        with workarounds.observed_request() as request:
-            if not await create():
-                return False
+        self.may_have_pod = True
+        try:
+            await self.retries.run(create)
+        finally:
+            self.may_have_pod = not self.retries.was_only_refused
         engine.note_write(key)
-        if reply := request.reply:
+        if reply := self.retries.reply:
             uid, created = reply.metadata.uid, f"{reply.metadata.creation_timestamp:%FT%TZ}"
         elif isinstance(answer := await engine.confirm(key, urgent=True), dict):
             # A subclass has created it without `self.api`.
@@ -147,6 +154,13 @@ class Spawn:
         events = self.events.read(self._spawner.event_reflector)
         warnings = dict.fromkeys(printable(e["message"]) for e in events if e["type"] == "Warning")
         return f" Its warnings: {'; '.join(list(warnings)[-WARNINGS_SHOWN:])}" if warnings else ""
+
+
+async def spawn_request(
+    server: Server, request: Callable[[], Awaitable[Any]], is_question: bool = False
+) -> Any:
+    spawn = server.active_spawn
+    return await (spawn.retries.run(request, is_question) if spawn else request())
 
 
 async def _proves_usable(engine: Engine) -> bool:

@@ -1,119 +1,172 @@
 """Delete a pod and see it gone.
 
-JupyterHub forgets a server even if `stop()` raises, so giving up early would leave the pod behind.
+JupyterHub forgets a server even if `stop()` raises. So the deletion runs in a task of its own,
+which outlives the stop if it must, and it names the pod's uid, so that it can hit no later pod.
 """
 
 from __future__ import annotations
 
 import asyncio
-import random
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from contextvars import ContextVar
 
-from ..kinds import ResumingPodReflector
-from ..watch import Absent, Backoff, Cause, Listener, failure_of
-from .server import Server
+from ..watch import Absent, Engine, Listener, failure_of
+from .retries import Retries
+from .server import Phase, Server
 from .upstream import view
 
+# A user sees why their spawn failed only when its stop is over.
+PATIENCE_AFTER_FAILURE = 5.0
+PATIENCE_WITHOUT_POD = 0.5
 
-class Superseded(Exception):
-    """A new spawn has taken over the pod's name, and deals with any old pod itself."""
+#: Sends the request for the pod with this uid.
+Send = Callable[[str], Awaitable[bool]]
+
+_patience: ContextVar[float | None] = ContextVar("patience", default=None)
+
+
+class NoWait(Exception):
+    """Leaves KubeSpawner's `stop` before it waits for the pod's name to leave the cache."""
+
+
+@contextmanager
+def waiting_at_most(seconds: float | None) -> Iterator[None]:
+    """A stop in this block returns after `seconds`, and its deletion goes on."""
+    token = _patience.set(_patience.get() or seconds)
+    try:
+        yield
+    finally:
+        _patience.reset(token)
 
 
 async def stop(server: Server, upstream_stop: Callable[[], Awaitable[None]]) -> None:
-    if server.is_inside_spawn:  # it is clearing away a pod, and goes on afterwards
-        await upstream_stop()
-        return
-    if spawn := server.active_spawn:  # or it could yet create its pod
-        await spawn.abandon()
-    with server.stopping(), suppress(Superseded):
-        await upstream_stop()
+    with suppress(NoWait):
+        if server.is_inside_spawn:  # it is clearing away a pod, and goes on afterwards
+            await upstream_stop()
+            return
+        if spawn := server.active_spawn:  # or it could yet create its pod
+            await spawn.abandon()
+        patience = PATIENCE_AFTER_FAILURE if server.uid else PATIENCE_WITHOUT_POD
+        is_awaited = server.phase is Phase.FAILED and server.is_stopping
+        with waiting_at_most(patience if is_awaited else None), server.stopping(), suppress(NoWait):
+            await upstream_stop()
 
 
-async def delete_pod(
-    server: Server, key: str, delete: Callable[[], Awaitable[bool]], until_gone: bool
-) -> bool:
+async def delete_pod(server: Server, key: str, send: Send, until_gone: bool) -> bool:
+    spawner, brief = server.spawner, _patience.get()
+    deletion = Deletion(server, key, send)
     with server.pool.creations.listen(key) as respawn:
-        await Deletion(server, key, delete, respawn).run(until_gone)
+        began = time.monotonic()
+        if not await deletion.wait(brief or deletion.patience):
+            if not brief:
+                raise asyncio.TimeoutError(deletion.delay_message())
+        elif until_gone:
+            timeout = began + brief - time.monotonic() if brief else spawner.start_timeout
+            engine = (await view.watch_pods(spawner)).engine
+            if await _see_gone(engine, key, deletion.uid, respawn, timeout):
+                return True
+            if not brief:
+                raise asyncio.TimeoutError(f"pod {key} did not disappear in {timeout} seconds!")
+    if until_gone:
+        raise NoWait
     return True
 
 
 class Deletion:
-    def __init__(
-        self, server: Server, key: str, delete: Callable[[], Awaitable[bool]], respawn: Listener
-    ) -> None:
-        self._server = server
-        self._spawner = server.spawner
-        self._key = key
-        self._delete = delete
-        self._respawn = respawn
-
-    async def run(self, until_gone: bool) -> None:
-        reflector = await view.watch_pods(self._spawner)
-        cached = reflector.engine.version(self._key)
-        uid = cached.uid if cached else self._server.uid
-        await self._send(reflector)
-        deadline = time.monotonic() + self._spawner.start_timeout
-        while until_gone and not await self._is_gone(reflector, uid, deadline):
-            await self._send(reflector)
-
-    async def _send(self, reflector: ResumingPodReflector) -> None:
-        short = self._spawner.k8s_api_request_retry_timeout
-        patience = max(self._spawner.start_timeout, short)
-        began = time.monotonic()
-        backoff = Backoff(
-            reflector.backoff_initial_seconds, reflector.backoff_max_seconds / 3, random.Random()
+    def __init__(self, server: Server, key: str, send: Send) -> None:
+        #: None until a GET has found the pod, if the server knows of none.
+        self.uid = server.uid
+        self.patience = max(
+            server.spawner.start_timeout, server.spawner.k8s_api_request_retry_timeout
         )
-        while True:
-            self._require_current()
-            try:
-                if await self._delete():
-                    return
-                why, retry_after = "no answer in time", 0.0
-            except Exception as error:
-                failure = failure_of(error)
-                if failure is None or failure.cause is Cause.REJECTED:
-                    raise
-                # An API server that is starting refuses everyone for a moment.
-                if failure.needs_operator and time.monotonic() - began >= short:
-                    raise
-                why, retry_after = failure.message, failure.retry_after
-            now = time.monotonic()
-            if now + retry_after >= began + patience:
-                raise asyncio.TimeoutError(
-                    f"Could not delete pod {self._key} in {patience} seconds ({why}). It may still "
-                    "be running, until it is deleted by hand or its server is next started."
-                )
-            await asyncio.sleep(retry_after + backoff.next_delay(now))
+        self._server = server
+        self._key = key
+        self._send = send
+        self._log = server.spawner.log
+        self._is_late = False
+        self._retries = Retries(
+            server, server.spawner.k8s_api_request_retry_timeout, is_urgent=False
+        )
+        self._task = server.pool.start(self._run())
 
-    async def _is_gone(
-        self, reflector: ResumingPodReflector, uid: str | None, deadline: float
-    ) -> bool:
-        """False if the pod proves not to be terminating: a gateway's 404 passes for success."""
-        key = self._key
-        reflector.engine.note_write(key)
-        # A cache that never had the pod says nothing about its end.
-        needs_proof = key not in reflector.pods and not reflector.engine.saw_deleted(key, uid)
-        if needs_proof:
-            first = await reflector.engine.confirm(key, urgent=True)
-            # Without the right to GET, a fresh cache is the best that we have.
-            if first is Absent.GONE or (first is Absent.UNKNOWN and reflector.is_fresh):
+    async def wait(self, timeout: float) -> bool:
+        """Whether the API server has accepted it in time. Raises if it has refused."""
+        try:
+            await asyncio.wait([self._task], timeout=timeout)
+        finally:
+            self._is_late = not self._task.done()
+        if not self._is_late:
+            self._task.result()
+        return not self._is_late
+
+    def delay_message(self) -> str:
+        outage = self._retries.outage
+        return (
+            f"Could not delete pod {self._key} in {self.patience:g} seconds "
+            f"({outage.message if outage else 'no answer'}). It may still be running, and will be "
+            "deleted when the API server answers."
+        )
+
+    async def _run(self) -> None:
+        loop = asyncio.get_running_loop()
+        warning = loop.call_later(
+            self.patience, lambda: self._log.warning("%s", self.delay_message())
+        )
+        try:
+            with self._server.pool.creations.listen(self._key) as respawn:
+                await self._retries.run(lambda: self._attempt(respawn))
+        except Exception as error:
+            # The Hub may not log what `stop()` raises.
+            why = failure.message if (failure := failure_of(error)) else type(error).__name__
+            self._log.error("Gave up deleting pod %s (%s). Delete it by hand.", self._key, why)
+            if not self._is_late:
+                raise
+        else:
+            if loop.time() >= warning.when():
+                self._log.info("Deleted pod %s, now that the API server answers.", self._key)
+        finally:
+            warning.cancel()
+
+    async def _attempt(self, respawn: Listener) -> bool:
+        if self.uid is None:
+            engine = (await view.watch_pods(self._server.spawner)).engine
+            answer = await engine.confirm(self._key, urgent=True)
+            if respawn.heard:  # that spawn deals with any earlier pod itself
+                return True
+            if answer is Absent.UNKNOWN and engine.status.is_fresh and self._key in engine.objects:
+                answer = engine.objects[self._key]
+            if isinstance(answer, Absent):
+                return answer is Absent.GONE
+            self.uid = answer["metadata"]["uid"]
+        try:
+            return await self._send(self.uid)
+        except Exception as error:
+            if (failure := failure_of(error)) and failure.code == 409:  # it is another pod by now
+                return True
+            raise
+
+
+async def _see_gone(
+    engine: Engine, key: str, uid: str | None, respawn: Listener, timeout: float
+) -> bool:
+    """Wait until the pod has gone, and has left the cache."""
+    engine.note_write(key)
+    # A cache that never had the pod says nothing about its end.
+    needs_proof = bool(uid) and key not in engine.objects and not engine.saw_deleted(key, uid)
+    if needs_proof:
+        first = await engine.confirm(key, urgent=True)
+        # Without the right to GET, a fresh cache is the best that we have.
+        if first is Absent.GONE or (first is Absent.UNKNOWN and engine.status.is_fresh):
+            needs_proof = False
+    async with aclosing(engine.follow(key, timeout)) as looks:
+        async for cached, answer in looks:
+            is_replaced = not isinstance(answer, Absent) and answer["metadata"]["uid"] != uid
+            if is_replaced or respawn.heard:
+                raise NoWait
+            if cached or answer is Absent.GONE:
                 needs_proof = False
-        async with aclosing(reflector.engine.follow(key, deadline - time.monotonic())) as looks:
-            async for cached, answer in looks:
-                self._require_current()
-                if cached or answer is Absent.GONE:
-                    needs_proof = False
-                if not isinstance(answer, Absent):
-                    metadata = answer["metadata"]
-                    if "deletionTimestamp" not in metadata and uid in (None, metadata["uid"]):
-                        return False
-                if not cached and not needs_proof:
-                    return True
-        timeout = self._spawner.start_timeout
-        raise asyncio.TimeoutError(f"pod {key} did not disappear in {timeout} seconds!")
-
-    def _require_current(self) -> None:
-        if self._respawn.heard:
-            raise Superseded
+            if not cached and not needs_proof:
+                return True
+    return False

@@ -249,3 +249,13 @@ async def test_an_earlier_pods_address_is_not_saved(spawner, proxy, cluster, get
     assert await spawner.poll() is None
     assert spawner.server.ip == "127.0.0.6"
     assert spawner._lifecycle.uid != earlier["metadata"]["uid"]
+
+
+async def test_a_site_may_raise_from_the_poll_of_an_ended_pod(make_spawner, cluster):
+    class Site(KubeSpawner):
+        async def poll(self):
+            raise RuntimeError("on purpose")
+
+    spawner = make_spawner(cls=type("Mixed", (ReflectorMixin, Site), {}))
+    with pytest.raises(RuntimeError, match="on purpose"):
+        await spawner.poll()

@@ -1,6 +1,7 @@
 """Starting and stopping react to the pod at once, and heal a cache that is behind."""
 
 import asyncio
+import logging
 import threading
 
 import kubespawner.spawner
@@ -20,6 +21,8 @@ from .helpers import (
     begin_spawn,
     caught_up,
     counter,
+    logged,
+    polled_as_running,
     read_rights,
     run_pod,
     until,
@@ -229,15 +232,28 @@ async def test_a_stop_outlives_an_outage(make_spawner, proxy, cluster):
     run_pod(cluster, spawner)
     with proxy.outage():
         stopping = asyncio.create_task(spawner.stop())
-        await until(lambda: len(proxy.seen("delete")) > 2 or stopping.done())
+        await until(lambda: len(proxy.seen("get")) > 2 or stopping.done())
     await stopping
     assert cluster.pod(spawner.namespace, spawner.pod_name) is None
 
 
-async def test_a_stop_that_cannot_delete_says_that_the_pod_remains(make_spawner, proxy):
+@pytest.mark.parametrize("is_replaced", [False, True])
+async def test_a_stop_that_cannot_delete_says_so_and_deletes_only_that_pod_later(
+    make_spawner, proxy, cluster, caplog, is_replaced
+):
     spawner = make_spawner(start_timeout=1, k8s_api_request_retry_timeout=1)
-    with proxy.outage(), pytest.raises(asyncio.TimeoutError, match="may still be running"):
-        await spawner.stop()
+    pod = run_pod(cluster, spawner)
+    await polled_as_running(spawner)
+    with proxy.outage():
+        with pytest.raises(asyncio.TimeoutError, match="may still be running"):
+            await spawner.stop()
+        await until(lambda: logged(caplog, "may still be running"))
+        if is_replaced:
+            cluster.remove(pod)
+            run_pod(cluster, spawner)
+    await until(lambda: logged(caplog, "now that the API server answers", logging.INFO))
+    assert bool(cluster.pod(spawner.namespace, spawner.pod_name)) is is_replaced
+    assert len(logged(caplog, "Deleting pod", logging.INFO)) == 1
 
 
 async def test_a_stop_waits_for_a_pod_that_was_never_cached(make_spawner, proxy, cluster):
@@ -310,9 +326,10 @@ async def test_a_stop_ends_a_spawn_that_could_yet_create_its_pod(make_spawner, p
 async def test_a_gateway_that_answers_404_to_everything_fools_no_stop(make_spawner, proxy, cluster):
     spawner = make_spawner()
     run_pod(cluster, spawner)
+    await polled_as_running(spawner)
     with proxy.outage(404):
         stopping = asyncio.create_task(spawner.stop())
-        await until(lambda: len(proxy.seen("get")) > 1 or stopping.done())
+        await until(lambda: len(proxy.seen("delete")) > 1 or stopping.done())
     await stopping
     assert cluster.pod(spawner.namespace, spawner.pod_name) is None
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from copy import copy
 from logging import Logger
 from typing import Any, Protocol
 from urllib.parse import urlparse
 
+from kubernetes_asyncio.client import V1Preconditions
 from kubespawner import KubeSpawner
 
 from ...kinds import ResumingEventReflector, ResumingPodReflector
@@ -23,6 +25,9 @@ class Spawner(Protocol):
     start_timeout: float
     k8s_api_request_retry_timeout: float
     delete_stopped_pods: bool
+
+    @property
+    def pending(self) -> str | None: ...
 
     @property
     def pod_reflector(self) -> ResumingPodReflector | None: ...
@@ -49,6 +54,15 @@ def saved_address(spawner: Spawner) -> tuple[str | None, int] | None:
 def address_of(spawner: Any, pod: Object) -> tuple[str | None, int]:
     url = urlparse(spawner._get_pod_url(pod))
     return url.hostname, url.port or (443 if url.scheme == "https" else 80)
+
+
+def only_for_uid(delete_options: Any, uid: str) -> Any:
+    """A site may pass a dict, or nothing, in place of the client's model."""
+    if delete_options is None or isinstance(delete_options, dict):
+        return {**(delete_options or {}), "preconditions": {"uid": uid}}
+    options = copy(delete_options)
+    options.preconditions = V1Preconditions(uid=uid)
+    return options
 
 
 def pod_labels(spawner: Any) -> dict[str, str]:

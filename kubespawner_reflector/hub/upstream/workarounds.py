@@ -1,11 +1,15 @@
-"""What we do where KubeSpawner has no hook. Nothing outside our own spawners is changed."""
+"""What we do where KubeSpawner has no hook. No other package is patched."""
 
 from __future__ import annotations
 
+import asyncio
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from logging import INFO, LogRecord
 from typing import Any
 
 from kubespawner import KubeSpawner
@@ -25,23 +29,43 @@ def is_called_by_stock_stop() -> bool:
     return sys._getframe(3).f_code is KubeSpawner.stop.__code__
 
 
+@dataclass
 class Request:
-    """What one of KubeSpawner's request methods got from the API server, and does not pass on."""
+    """What one of KubeSpawner's request methods got from the API server, and may not pass on."""
 
-    #: The last reply. For a new pod, only this tells it from an earlier one of the same name.
+    is_retry: bool
+    is_over: bool = False
+    #: For a new pod, only the reply tells it from an earlier one of the same name.
     reply: Any = None
+    error: BaseException | None = None
 
 
 _request: ContextVar[Request | None] = ContextVar("request", default=None)
 
 
+def _current_request() -> Request | None:
+    request = _request.get()
+    return None if request is None or request.is_over else request  # a task may outlive it
+
+
 @contextmanager
-def observed_request() -> Iterator[Request]:
-    token = _request.set(request := Request())
+def observed_request(spawner: Any, is_retry: bool) -> Iterator[Request]:
+    getattr(spawner.log, "logger", spawner.log).addFilter(_is_fit_to_log)
+    token = _request.set(request := Request(is_retry))
     try:
         yield request
     finally:
+        request.is_over = True
         _request.reset(token)
+
+
+def _is_fit_to_log(record: LogRecord) -> bool:
+    """When a create fails, KubeSpawner logs the manifest with its tokens. We log the cause."""
+    if (request := _current_request()) is None:
+        return True
+    if record.exc_info and record.exc_info[1] is request.error:
+        return False
+    return not request.is_retry or record.levelno > INFO
 
 
 class _ObservedApi:
@@ -50,11 +74,20 @@ class _ObservedApi:
         self._request = request
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._api, name)
+        member = getattr(self._api, name)
+        is_request = name.startswith(("create_", "delete_", "read_"))
+        return partial(self._observe, member) if is_request else member
 
-    async def create_namespaced_pod(self, *args: Any, **kwargs: Any) -> Any:
-        self._request.reply = await self._api.create_namespaced_pod(*args, **kwargs)
-        return self._request.reply
+    async def _observe(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        request = self._request
+        try:
+            request.reply, request.error = await method(*args, **kwargs), None
+        except BaseException as error:
+            # KubeSpawner's time limit on a request shows here as a cancellation.
+            is_timeout = isinstance(error, asyncio.CancelledError)
+            request.error = asyncio.TimeoutError() if is_timeout else error
+            raise
+        return request.reply
 
 
 class ObservableApi:
@@ -63,7 +96,7 @@ class ObservableApi:
     def __get__(self, spawner: Any, owner: type | None = None) -> Any:
         if spawner is None:
             return self
-        api, request = vars(spawner)["api"], _request.get()
+        api, request = vars(spawner)["api"], _current_request()
         return _ObservedApi(api, request) if request else api
 
     def __set__(self, spawner: Any, api: Any) -> None:
