@@ -138,6 +138,29 @@ class Choices(Option[list[str]]):
         return [_word(choice) for choice in value]
 
 
+class SecondsFor(Option[dict[str, float]]):
+    def __init__(self, names: Mapping[str, str], help: str) -> None:
+        """`names` maps each way to write a key to that key."""
+        super().__init__({}, help)
+        self._names = {_word(name): key for name, key in names.items()}
+        keys = ", ".join(dict.fromkeys(names.values()))
+        self.info_text = f'a mapping from any of {keys} to seconds (such as 60, or "5m")'
+
+    def _parse(self, value: Any) -> dict[str, float]:
+        if not isinstance(value, Mapping):
+            raise ValueError
+        parsed: dict[str, float] = {}
+        for name, given in value.items():
+            if given is None or _word(given) in ("false", "no", "off"):  # no limit, unlike 0
+                continue
+            try:
+                key, seconds = self._names[_word(name)], Seconds(0, "").read(given, name)
+            except (KeyError, ConfigError):
+                raise _BadPart({name: given}) from None
+            parsed[key] = min(seconds, parsed.get(key, seconds))
+        return parsed
+
+
 class _Terms(Option[dict[str, str]]):
     """Selector terms. A stray comma or equals sign would change what the selector means."""
 

@@ -13,12 +13,15 @@ from traitlets import Type
 from traitlets.config import Config
 
 from ..kinds import ResumingEventReflector, ResumingPodReflector
+from ..options import SecondsFor
 from ..reflector import ResumingReflector
 from ..runtime import first_time, shared
 from ..watch import Object
 from . import pool
 from .announce import announce, check_labels
+from .causes import PATIENCE_NAMES
 from .config import ReflectorClass, resolve
+from .monitor import Monitor
 from .pool import Key, Member, Pool
 from .server import Server
 from .stop import NoWait
@@ -45,10 +48,20 @@ class ReflectorBase(KubeSpawner):  # type: ignore[misc]
         klass=ResumingEventReflector,
         help="The reflector of events: `ResumingEventReflector` or a subclass, or its dotted name.",
     ).tag(config=True)
+    fail_spawn_after_seconds = SecondsFor(
+        PATIENCE_NAMES,
+        help="""
+        How long each kind of trouble that may pass can last before the spawn fails, such as
+        `{"image_pull": 60}`. The kinds are `image_pull`, `crash_loop`, `missing_config`, `volume`
+        and `unschedulable`; Kubernetes' names for them, such as `ImagePullBackOff`, work too. 0
+        fails at once. A kind that is left out may last until `start_timeout`.
+        """,
+    )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         require_compatible_kubespawner()
         self._lifecycle = Server(self)  # JupyterHub has taken the name `_server`
+        self._monitor = shared(Monitor)
         super().__init__(*args, **kwargs)
         classes = {"pods": self.pod_reflector_class, "events": self.event_reflector_class}
         resolved = resolve(self.config, type(self), **classes)
@@ -123,7 +136,10 @@ class ReflectorBase(KubeSpawner):  # type: ignore[misc]
             scope = {"namespace": namespace or self.namespace, "omit_namespace": namespace is None}
             # No parent: a shared reflector must not keep its first user's spawner alive.
             reflector = cls(config=Config({cls.__name__: options}), log=self.log, **kwargs | scope)
-            member = server.pool.add(key, reflector, keep_last=not self.enable_user_namespaces)
+            is_needed = partial(self._monitor.has_servers_in, reflector.engine)
+            member = server.pool.add(key, reflector, is_needed, not self.enable_user_namespaces)
+            if kind == "pods":
+                self._monitor.attach(reflector.engine)
 
         server.give_priority(member.reflector.engine)
         is_for_progress = kind == "events" and (server.active_spawn or self._progress_readers)

@@ -12,17 +12,29 @@ _POD_REASONS = {
     **dict.fromkeys(["NodeLost", "NodeShutdown", "Shutdown", "Terminated"], Reason.NODE_LOST),
 }
 _DISRUPTIONS = {"PreemptionByScheduler": Reason.PREEMPTED, "DeletionByPodGC": Reason.NODE_LOST}
-WAITING_REASONS = {
+_WAITING_REASONS = {
     "InvalidImageName": Reason.INVALID_IMAGE,
     "CreateContainerConfigError": Reason.MISSING_CONFIG,
     "CreateContainerError": Reason.MISSING_CONFIG,
     **dict.fromkeys(["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull"], Reason.IMAGE_PULL),
     **dict.fromkeys(["ImageInspectError", "RegistryUnavailable"], Reason.IMAGE_PULL),
 }
-EVENT_REASONS = {
+_EVENT_REASONS = {
     "FailedMount": Reason.VOLUME,
     "FailedAttachVolume": Reason.VOLUME,
     "FailedScheduling": Reason.UNSCHEDULABLE,
+}
+#: Trouble that may pass, by each name under which `fail_spawn_after_seconds` accepts it.
+PATIENCE_NAMES = {
+    name: reason.value
+    for reason, names in {
+        Reason.IMAGE_PULL: ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull"],
+        Reason.CRASH_LOOP: ["CrashLoopBackOff"],
+        Reason.MISSING_CONFIG: ["CreateContainerConfigError"],
+        Reason.VOLUME: ["FailedMount", "FailedAttachVolume"],
+        Reason.UNSCHEDULABLE: ["FailedScheduling"],
+    }.items()
+    for name in [reason.value, *names]
 }
 # These quote the output of a command that ran in the container.
 _UNQUOTABLE_EVENTS = ("FailedPostStartHook", "FailedPreStopHook", "Unhealthy")
@@ -38,7 +50,7 @@ def refined(why: Why | None, events: list[Object]) -> Why | None:
     latest = next((e for e in reversed(quotable) if e.get("reason") != "Scheduled"), None)
     if latest is None or (why and latest.get("reason") == "FailedScheduling"):
         return why
-    return Why(EVENT_REASONS.get(latest.get("reason", ""), Reason.SLOW), _words(latest))
+    return Why(_EVENT_REASONS.get(latest.get("reason", ""), Reason.SLOW), _words(latest))
 
 
 def why_removed(status: Object, conditions: dict[str, Object]) -> Why | None:
@@ -78,7 +90,7 @@ def why_waiting(pod: Object, conditions: dict[str, Object]) -> Why | None:
 
 def _why_stuck(container: Object) -> Why | None:
     waiting = container.get("state", {}).get("waiting", {})
-    if reason := WAITING_REASONS.get(waiting.get("reason", "")):
+    if reason := _WAITING_REASONS.get(waiting.get("reason", "")):
         words, image = _words(waiting), container.get("image", "")
         is_about_image = reason in (Reason.IMAGE_PULL, Reason.INVALID_IMAGE)
         if is_about_image and image not in words:

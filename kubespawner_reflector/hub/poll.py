@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 
 from ..runtime import first_time
 from ..watch import Absent, Answer, Engine, Listener
+from . import report
 from .pod_state import PodState
 from .server import Phase, Server
 from .stop import waiting_at_most
@@ -33,8 +34,8 @@ async def poll(server: Server, upstream_poll: UpstreamPoll) -> int | None:
             if attempt.has_ended:  # a site may raise on purpose, and now that can do no harm
                 raise
             log = server.spawner.log
-            report = log.error if first_time("poll", type(error)) else log.debug
-            report("Cannot poll %s, so assuming that it runs", server.key, exc_info=error)
+            say = log.error if first_time("poll", type(error)) else log.debug
+            say("Cannot poll %s, so assuming that it runs", server.key, exc_info=error)
             return None
         return None if attempt.is_outdated else status
 
@@ -75,7 +76,8 @@ class _Poll:
         pod = None if isinstance(answer, Absent) else server.read(answer)
         if answer is Absent.UNKNOWN or (pod and pod.exit_code is None) or self.is_outdated:
             return None
-        self.has_ended = True
+        self.has_ended, was_running = True, server.phase is Phase.RUNNING
+        why = (pod.why if pod.is_dead else pod.last_crash) if pod else server.why_gone
         if isinstance(answer, Absent) or pod is None:
             status = await self._upstream_poll()
         else:
@@ -84,8 +86,10 @@ class _Poll:
                 answer["metadata"]["resourceVersion"],
             )
             status = await self._poll_ended_pod(pod, is_cached)
-        if status is not None and server.uid and not self.is_outdated:
-            server.exit_code = status
+        if status is not None and server.exit_code is None and not self.is_outdated:
+            if was_running and why:
+                report.died(self._spawner.log, self._key, why)
+            server.exit_code = status if server.uid or was_running else None
             server.enter(Phase.ENDED)
         return status
 
@@ -97,7 +101,10 @@ class _Poll:
             return None
         if server.cached_pod(engine) != cached:  # it changed while we asked
             return None
+        address = view.saved_address(self._spawner)
         status = await self._upstream_poll()
+        if view.saved_address(self._spawner) != address and server.has_poll_callback:
+            server.pool.start(view.update_route(self._spawner))
         is_repeatable = status is None and view.is_stock_poll(self._spawner, self._upstream_poll)
         server.last_poll = inputs if is_repeatable else None
         return status

@@ -52,11 +52,13 @@ class Pool:
             return member
         return None
 
-    def add(self, key: Key, reflector: ResumingReflector, keep_last: bool) -> Member:
+    def add(
+        self, key: Key, reflector: ResumingReflector, has_users: Callable[[], bool], keep_last: bool
+    ) -> Member:
         """With `keep_last`, a kind's only reflector never goes idle: it is the Hub's own."""
 
         def is_needed() -> bool:
-            return keep_last and sum(kind == key[0] for kind, _ in self._members) == 1
+            return (keep_last and sum(k[0] == key[0] for k in self._members) == 1) or has_users()
 
         self._retire(key)
         member = self._members[key] = Member(reflector, self, is_needed)

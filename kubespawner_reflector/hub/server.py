@@ -12,6 +12,7 @@ from ..runtime import shared
 from ..watch import Engine, Object, Version
 from .pod_state import PodState, read_pod
 from .pool import Pool
+from .reasons import Reason, Why
 from .upstream.view import Spawner
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ class Server:
         #: All that KubeSpawner's `poll()` depended on, when it last found the pod alive.
         self.last_poll: object = None
         self._version: Version | None = None
+        #: Whether the Hub would hear of a poll that finds it stopped.
+        self.has_poll_callback = False
         self.stop_count = 0
         self._stops_under_way = 0
         self._while_busy: ExitStack | None = None
@@ -71,6 +74,12 @@ class Server:
     def is_inside_spawn(self) -> bool:
         """Whether the running code is part of the spawn in progress."""
         return self.active_spawn is not None and self.active_spawn.is_caller
+
+    @property
+    def why_gone(self) -> Why:
+        last = self.pod
+        is_explained = last and last.uid == self.uid and (last.is_dead or last.is_terminating)
+        return last.why if last and last.why and is_explained else Why(Reason.DELETED)
 
     def read(self, pod: Object) -> PodState:
         return read_pod(pod, time.time(), self.pod)

@@ -12,6 +12,8 @@ from kubespawner import KubeSpawner
 from ..watch import Object
 from .base import ReflectorBase
 from .poll import poll
+from .progress import with_outage_notices
+from .server import Phase
 from .start import Spawn, spawn_request
 from .stop import delete_pod, stop
 from .upstream import view, workarounds
@@ -107,7 +109,17 @@ class ReflectorMixin(ReflectorBase):
         key, until_gone = f"{self.namespace}/{pod_name}", workarounds.is_called_by_stock_stop()
         return delete_pod(self._lifecycle, key, send, until_gone)
 
+    def add_poll_callback(self, callback: Any, *args: Any, **kwargs: Any) -> None:
+        """The Hub calls this once a server has passed its HTTP check."""
+        super().add_poll_callback(callback, *args, **kwargs)
+        server = self._lifecycle
+        server.has_poll_callback = True
+        if server.phase is Phase.UNKNOWN:
+            server.enter(Phase.RUNNING)
+        self._monitor.add(server)
+
     def clear_state(self) -> None:
+        self._monitor.remove(self._lifecycle)  # first, since the pod's name may now change
         super().clear_state()
         self._forget_spawn()
 
@@ -119,7 +131,10 @@ class ReflectorMixin(ReflectorBase):
     async def progress(self) -> AsyncIterator[dict[str, Any]]:
         self._progress_readers += 1
         try:
-            async with aclosing(super().progress()) as steps:
+            async with (
+                aclosing(super().progress()) as own_steps,
+                aclosing(with_outage_notices(self._lifecycle, own_steps)) as steps,
+            ):
                 async for step in steps:
                     yield step
         finally:

@@ -1,8 +1,9 @@
-"""One spawn: create the pod, know it by its uid, and wait for it."""
+"""One spawn: create the pod, know it by its uid, wait for it, and say why if it fails."""
 
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -12,26 +13,36 @@ from typing import Any
 from jupyterhub.utils import maybe_future
 
 from ..errors import ReflectorError
-from ..watch import Absent, Engine, Object, Status, printable, unmet_labels
+from ..runtime import shared
+from ..watch import Absent, Engine, Failure, Object, Status, failure_of, unmet_labels
+from . import report
+from .causes import refined
 from .events import SpawnEvents
-from .pod_state import Stage, read_pod
+from .monitor import Monitor
+from .pod_state import Stage
+from .reasons import Reason, Why
 from .retries import Retries
 from .server import Phase, Server
 from .upstream import view
+from .upstream.spawn_errors import HubAttempt, SpawnFailed, SpawnRefused, SpawnTimedOut
 
+# When the Hub's own start_timeout fires, the user gets an empty message. So we are just ahead.
+TIMEOUT_LEAD = 0.5
+LOOK_SECONDS = 0.25
 # A right that was only just granted, as by a hook, takes a moment to apply.
 ATTEMPTS_AT_RIGHTS = 4
-# The event that explains a failure comes by another watch, and may be a moment late.
-EXPLANATION_PATIENCE = 0.2
-WARNINGS_SHOWN = 3
 REFUSAL_PATIENCE = 1.5
 
-# Marks the tasks that a spawn runs in. Reflectors inherit it, so it must not lead to the spawner.
+# Marks the tasks that a spawn runs in. Connections inherit it, so it must not lead to the spawner.
 _mark: ContextVar[object] = ContextVar("spawn", default=None)
 
 
-class PodLost(ReflectorError):
-    """The pod will never be ready."""
+class CannotStart(ReflectorError):
+    """Passes through a site's overrides. The Hub gets a SpawnFailed in its place."""
+
+    def __init__(self, why: Why) -> None:
+        super().__init__(why.for_user)
+        self.why = why
 
 
 class Spawn:
@@ -43,12 +54,24 @@ class Spawn:
         self.retries = Retries(server, REFUSAL_PATIENCE, is_urgent=True)
         self._server = server
         self._spawner = server.spawner
+        self._attempt = HubAttempt(server.spawner)
         self._mark = object()
+        self._secrets: list[str] = []
 
     @property
     def is_caller(self) -> bool:
         """Whether the running code is part of this spawn."""
         return _mark.get() is self._mark
+
+    @property
+    def outage(self) -> Failure | None:
+        """Why the spawn cannot go on, if that is for want of the API server."""
+        reflector = self._spawner.pod_reflector
+        failure = reflector.engine.status.failure if reflector else None
+        is_out = failure and not (failure.is_routine or failure.needs_operator)
+        return self.retries.outage or (failure if is_out else None)
+
+    # Supervision
 
     def run(self, start: Callable[[], Any]) -> asyncio.Task[Any]:
         context = copy_context()
@@ -57,36 +80,107 @@ class Spawn:
         self._work.add_done_callback(self._finish)
         self._server.spawn = self
         self._server.enter(Phase.STARTING)
-        supervisor = asyncio.create_task(self._supervise(self._spawner.start_timeout))
+        supervisor = asyncio.create_task(
+            self._supervise(time.monotonic(), self._spawner.start_timeout)
+        )
         supervisor.add_done_callback(lambda _: self._work.cancel())
         return supervisor
-
-    def _finish(self, work: asyncio.Future[Any]) -> None:
-        if self._server.active_spawn is self:
-            has_failed = work.cancelled() or work.exception()
-            self._server.enter(Phase.FAILED if has_failed else Phase.RUNNING)
-
-    async def _supervise(self, timeout: float) -> Any:
-        await asyncio.wait([self._work], timeout=timeout)
-        if not self._work.done():
-            await self.abandon()
-            raise asyncio.TimeoutError(
-                f"pod {self._server.key} did not start in {timeout} seconds!"
-            )
-        if self._work.cancelled():
-            raise ReflectorError("The server was stopped while starting.")
-        return self._work.result()
 
     async def abandon(self) -> None:
         self._work.cancel()
         await asyncio.wait([self._work])
+
+    def explain_late_failure(self, why: Why) -> None:
+        """For a pod that was ready, and went down before the Hub's HTTP check had passed."""
+        log, key = self._spawner.log, self._server.key
+        self._attempt.excuse(why.for_user, lambda: report.failed_to_start(log, key, why))
+
+    def _finish(self, work: asyncio.Future[Any]) -> None:
+        if self._server.active_spawn is not self:
+            return
+        if work.cancelled() or work.exception():
+            self._server.enter(Phase.FAILED)
+        else:
+            self.ready_pod = None
+            self._server.enter(Phase.RUNNING)
+            shared(Monitor).add(self._server)
+
+    async def _supervise(self, began: float, hub_timeout: float) -> Any:
+        if why := await self._wait_for_work(began, hub_timeout):
+            await self.abandon()
+            raise SpawnTimedOut(self._report(why))
+        if self._work.cancelled():
+            raise SpawnFailed(self._report(Why(Reason.STOPPED)))
+        error = self._work.exception()
+        if isinstance(error, CannotStart):
+            raise SpawnFailed(self._report(error.why))
+        if error and error is self.retries.refusal:
+            raise SpawnRefused(self._report(self._why_refused(error)), error)
+        # KubeSpawner's own wait, in a site's copy of it, ends up to a tenth early.
+        is_late = time.monotonic() - began >= 0.9 * self._spawner.start_timeout
+        if isinstance(error, asyncio.TimeoutError) and is_late and (why := self._why_waiting()):
+            raise SpawnTimedOut(self._report(why))
+        if error:  # such as from a site's hook. The Hub logs it and counts it
+            report.SPAWN_FAILURES.labels(Reason.UNKNOWN.value).inc()
+        return self._work.result()
+
+    async def _wait_for_work(self, began: float, hub_timeout: float) -> Why | None:
+        """Returns why to give up, if the work does not end in time."""
+        since: dict[Reason, float] = {}
+        while True:
+            # A profile may change these once the spawn is under way.
+            timeout = min(hub_timeout, self._spawner.start_timeout)
+            limits = view.spawn_limits(self._spawner)
+            left = began + timeout - min(TIMEOUT_LEAD, timeout / 10) - time.monotonic()
+            if (await asyncio.wait([self._work], timeout=max(0, min(left, LOOK_SECONDS))))[0]:
+                return None
+            if left <= LOOK_SECONDS:
+                unexplained = f"pod {self._server.key} did not start in {timeout} seconds"
+                return self._why_waiting() or Why(Reason.UNKNOWN, unexplained)
+            if limits and (why := self._why_waiting()):
+                now = time.monotonic()
+                since = {why.reason: since.get(why.reason, now)}
+                if now - since[why.reason] >= limits.get(why.reason.value, math.inf):
+                    return why
+            else:
+                since = {}
+
+    def _why_waiting(self) -> Why | None:
+        if outage := self.outage:
+            return Why(Reason.OUTAGE, outage.message)
+        reflector = self._spawner.pod_reflector
+        pod = self._server.cached_pod(reflector.engine) if reflector else None
+        if pod is None or pod.uid != self._server.uid or pod.stage is Stage.READY:
+            return None
+        return self._refined(pod.why)
+
+    def _refined(self, why: Why | None) -> Why | None:
+        return refined(why, self.events.read(self._spawner.event_reflector))
+
+    def _why_refused(self, refusal: Any) -> Why:
+        # A message about an invalid field, or from a webhook, may quote the manifest.
+        for secret in self._secrets:
+            if isinstance(refusal.body, bytes):
+                refusal.body = refusal.body.replace(secret.encode(), b"[hidden]")
+            elif refusal.body:
+                refusal.body = refusal.body.replace(secret, "[hidden]")
+        message = failure.message if (failure := failure_of(refusal)) else ""
+        return Why(Reason.QUOTA if "quota" in message else Reason.REFUSED, message)
+
+    def _report(self, why: Why) -> str:
+        report.failed_to_start(self._spawner.log, self._server.key, why)
+        if why.reason is not Reason.UNKNOWN:
+            self._attempt.excuse(why.for_user)
+        return why.for_user
+
+    # The pod
 
     async def create_pod(self, pod: Any, create: Callable[[], Awaitable[bool]]) -> bool:
         """Run KubeSpawner's `create`, and wait until the cache has this pod, not an earlier one."""
         server, key = self._server, self._server.key
         engine = await self._usable_pod_engine()
         if unmet := unmet_labels(engine.resource.selector.labels, pod.metadata.labels or {}):
-            raise ReflectorError(
+            raise _unselected(
                 f"Pod {key} would lack the label {', '.join(unmet)}, so the pod reflector would "
                 "never see it. Add that to c.KubeSpawner.extra_labels, or correct "
                 "c.ResumingPodReflector.labels."
@@ -94,9 +188,10 @@ class Spawn:
         if events := self._spawner.event_reflector:
             server.while_busy.enter_context(events.engine.keep_events_about(key))
         self.events.before_pod(events, key)
+        self._secrets = view.secrets_in(pod)
         server.pool.creations.tell(key)
 
-        self.may_have_pod = True
+        server.uid, self.may_have_pod = None, True
         try:
             await self.retries.run(create)
         finally:
@@ -116,7 +211,9 @@ class Spawn:
 
     async def wait_until_ready(self) -> bool:
         def is_ready(pod: Object) -> bool:
-            _require_viable(pod)
+            state = self._server.read(pod)
+            if state.is_terminating or state.stage in (Stage.ENDED, Stage.HOPELESS):
+                raise self._lost(state.why)
             return self._spawner.is_pod_running(pod)
 
         self.ready_pod = await self._wait_for_pod(is_ready)
@@ -129,31 +226,39 @@ class Spawn:
             reflector = await view.watch_pods(self._spawner)
             if await _proves_usable(reflector.engine) and reflector is self._spawner.pod_reflector:
                 return reflector.engine
-        raise ReflectorError(f"{reflector.engine.status.problem or 'Cannot follow the pod'}.")
+        raise CannotStart(Why(Reason.REFUSED, reflector.engine.status.problem or ""))
 
     async def _wait_for_pod(self, condition: Callable[[Object], bool]) -> Object:
         """Wait until the cache has our own pod, and `condition` holds."""
         key, uid = self._server.key, self._server.uid
         engine = (await view.watch_pods(self._spawner)).engine
-        try:
-            async with aclosing(engine.follow(key)) as looks:
-                async for cached, answer in looks:
-                    if cached and cached["metadata"]["uid"] == uid and condition(cached):
-                        return cached
-                    if answer is Absent.GONE or engine.saw_deleted(key, uid):
-                        raise PodLost("was deleted")
-                    if not isinstance(answer, Absent):
-                        _require_visible(answer, uid, engine)
-        except PodLost as lost:
-            raise ReflectorError(f"Pod {key} {lost} while starting.{await self._why()}") from None
+        async with aclosing(engine.follow(key)) as looks:
+            async for cached, answer in looks:
+                if cached and cached["metadata"]["uid"] == uid and condition(cached):
+                    return cached
+                if answer is Absent.GONE or engine.saw_deleted(key, uid):
+                    raise self._lost(self._server.why_gone)
+                if not isinstance(answer, Absent):
+                    self._require_visible(answer, engine)
         raise ReflectorError("The pod reflector was stopped.")
 
-    async def _why(self) -> str:
-        if self._spawner.event_reflector:
-            await asyncio.sleep(EXPLANATION_PATIENCE)
-        events = self.events.read(self._spawner.event_reflector)
-        warnings = dict.fromkeys(printable(e["message"]) for e in events if e["type"] == "Warning")
-        return f" Its warnings: {'; '.join(list(warnings)[-WARNINGS_SHOWN:])}" if warnings else ""
+    def _require_visible(self, pod: Object, engine: Engine) -> None:
+        """A GET has found a pod of our name. Can the cache ever show it as ours?"""
+        state, selector = self._server.read(pod), engine.resource.selector
+        if state.uid != self._server.uid:
+            raise self._lost(Why(Reason.DELETED, "another pod has taken its name"))
+        if unmet := unmet_labels(selector.labels, pod["metadata"].get("labels") or {}):
+            raise _unselected(f"The pod has lost the label {', '.join(unmet)}.")
+        # Fields such as spec.nodeName are filled in as the pod starts.
+        if state.stage is not Stage.STARTING and not selector.matches(pod):
+            raise _unselected(f"The pod lacks the fields {selector.params()['fieldSelector']}.")
+
+    def _lost(self, why: Why | None) -> CannotStart:
+        return CannotStart(self._refined(why) or Why(Reason.UNKNOWN))
+
+
+def _unselected(detail: str) -> CannotStart:
+    return CannotStart(Why(Reason.UNSELECTED, detail))
 
 
 async def spawn_request(
@@ -173,23 +278,3 @@ async def _proves_usable(engine: Engine) -> bool:
 
     await engine.until(lambda s: is_usable(s) or (s.refusal and s.failure_count > failures))
     return is_usable(engine.status)
-
-
-def _require_viable(pod: Object) -> None:
-    state = read_pod(pod, time.time())
-    if state.is_terminating:
-        raise PodLost("was deleted")
-    if state.stage is Stage.ENDED:
-        raise PodLost(f"ended ({state.why.detail})" if state.why else "ended")
-
-
-def _require_visible(pod: Object, uid: str | None, engine: Engine) -> None:
-    """A GET has found a pod of our name. Can the cache ever show it as ours?"""
-    state, selector = read_pod(pod, time.time()), engine.resource.selector
-    if state.uid != uid:
-        raise PodLost("was replaced by another of the same name")
-    if unmet := unmet_labels(selector.labels, pod["metadata"].get("labels") or {}):
-        raise PodLost(f"lost the label {', '.join(unmet)}")
-    # Fields such as spec.nodeName are filled in as the pod starts.
-    if state.stage is not Stage.STARTING and not selector.matches(pod):
-        raise PodLost(f"did not match the fields {selector.params()['fieldSelector']}")

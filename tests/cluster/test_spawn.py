@@ -153,12 +153,12 @@ def relabel(cluster, pod):
 @pytest.mark.parametrize(
     ("mishap", "message"),
     [
-        (lambda cluster, pod: cluster.remove(pod), "was deleted"),
+        (lambda cluster, pod: cluster.remove(pod), "was deleted.* Preempted by another pod$"),
         (
             lambda cluster, pod: cluster.delete(objects.object_path(bind(cluster, pod))),
             "was deleted",
         ),
-        (lambda c, pod: set_failed(c, pod, "Evicted", "No disk"), r"ended \(Evicted: No disk\)"),
+        (lambda c, pod: set_failed(c, pod, "Evicted", "No disk"), "says: Evicted: No disk"),
         (relabel, "lost the label component=singleuser-server"),
     ],
     ids=["removed", "terminating", "failed", "relabelled"],
@@ -171,9 +171,7 @@ async def test_a_lost_pod_fails_the_spawn_and_says_why(make_spawner, cluster, mi
     cluster.create(objects.event(pod, "Preempted by\nanother pod", type="Warning"))
     await until(lambda: len(spawner.events) == 2)
     mishap(cluster, pod)
-    with pytest.raises(
-        ReflectorError, match=f"{message}.* Its warnings: Preempted by another pod$"
-    ):
+    with pytest.raises(ReflectorError, match=message):
         await starting
 
 

@@ -7,11 +7,13 @@ from logging import Logger
 from typing import Any, Protocol
 from urllib.parse import urlparse
 
-from kubernetes_asyncio.client import V1Preconditions
+from kubernetes_asyncio.client import V1Container, V1Preconditions
 from kubespawner import KubeSpawner
 
 from ...kinds import ResumingEventReflector, ResumingPodReflector
 from ...watch import Object
+
+SHORTEST_SECRET = 12
 
 
 class Spawner(Protocol):
@@ -37,6 +39,8 @@ class Spawner(Protocol):
 
     def is_pod_running(self, pod: Object) -> bool: ...
 
+    async def poll_and_notify(self) -> int | None: ...
+
     async def stop(self, now: bool = False) -> None: ...
 
 
@@ -54,6 +58,33 @@ def saved_address(spawner: Spawner) -> tuple[str | None, int] | None:
 def address_of(spawner: Any, pod: Object) -> tuple[str | None, int]:
     url = urlparse(spawner._get_pod_url(pod))
     return url.hostname, url.port or (443 if url.scheme == "https" else 80)
+
+
+async def update_route(spawner: Any) -> None:
+    """Otherwise the proxy keeps the old address until the Hub next checks all its routes."""
+    try:
+        await spawner.user.settings["proxy"].add_user(spawner.user, spawner.name)
+    except Exception:
+        spawner.log.exception("Cannot update the route to pod %s", spawner.pod_name)
+
+
+def spawn_limits(spawner: Any) -> dict[str, float]:
+    # A profile's overrides change a dict in place, which skips the trait's checks.
+    spawner.fail_spawn_after_seconds = spawner.fail_spawn_after_seconds
+    return dict(spawner.fail_spawn_after_seconds)
+
+
+def secrets_in(manifest: Any) -> list[str]:
+    """The values in a pod's env that are long enough to be tokens."""
+    containers = (c for c in manifest.spec.containers if isinstance(c, V1Container))
+    return [
+        value
+        for container in containers
+        for variable in container.env or ()
+        # A hook may have added plain dicts.
+        for value in [variable.get("value") if isinstance(variable, dict) else variable.value]
+        if isinstance(value, str) and len(value) >= SHORTEST_SECRET and value != container.image
+    ]
 
 
 def only_for_uid(delete_options: Any, uid: str) -> Any:

@@ -1,0 +1,102 @@
+"""Tell the Hub at once when a running server dies or moves. Its periodic poll is the safety net."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from functools import partial
+from weakref import WeakValueDictionary
+
+from ..runtime import shared
+from ..watch import Engine, Gate, Ticket
+from . import report
+from .pod_state import PodState, Stage
+from .pool import Pool
+from .reasons import Why
+from .server import Phase, Server
+
+# Each death costs the Hub database writes and a call to its proxy, so a crowd of them takes turns.
+# A turn is limited, or a site's slow post-stop hook would hold up the others.
+POLLS_AT_ONCE = 4
+LONGEST_TURN = 0.5
+
+
+class Monitor:
+    def __init__(self) -> None:
+        #: The servers that are running, by their pod's key. The Hub decides how long they live.
+        self.servers: WeakValueDictionary[str, Server] = WeakValueDictionary()
+        self._pool = shared(Pool)
+        self._turns = Gate(POLLS_AT_ONCE)
+        self._queued: set[Server] = set()
+
+    def attach(self, engine: Engine) -> None:
+        engine.on_change(partial(self._on_change, engine))
+
+    def has_servers_in(self, engine: Engine) -> bool:
+        return any(key in self.servers for key in engine.objects)
+
+    def add(self, server: Server) -> None:
+        self.servers[server.key] = server
+        reflector = server.spawner.pod_reflector
+        if reflector and reflector.engine.status.is_synced:
+            self._on_change(reflector.engine, server.key)
+
+    def remove(self, server: Server) -> None:
+        if self.servers.get(server.key) is server:
+            del self.servers[server.key]
+
+    def _on_change(self, engine: Engine, key: str) -> None:
+        server = self.servers.get(key)
+        if server is None or server.phase is not Phase.RUNNING or server.is_stopping:
+            return
+        before, pod = server.pod, server.cached_pod(engine)
+        if pod and before and pod.uid == before.uid and not pod.is_terminating:
+            _report_trouble(server, before, pod)
+        if server.spawn and (why := _why_down(server, pod)):
+            server.spawn.explain_late_failure(why)
+
+        if pod is None or pod.is_dead:
+            self._queue_poll(server)
+        elif pod.overdue_at:  # no change will come from a lost node
+            delay = max(1, pod.overdue_at - time.time())
+            asyncio.get_running_loop().call_later(delay, self._on_change, engine, key)
+        elif pod.stage is Stage.READY and before and pod != before:  # perhaps at a new address
+            self._queue_poll(server)
+
+    def _queue_poll(self, server: Server) -> None:
+        # A poll before the Hub has added its callback would end the Hub's polling, and no more.
+        if server.has_poll_callback and server not in self._queued:
+            self._queued.add(server)
+            self._pool.start(self._take_turn(server))
+
+    async def _take_turn(self, server: Server) -> None:
+        async with self._turns.enter(Ticket()):
+            self._queued.discard(server)
+            await asyncio.wait([self._pool.start(_poll(server))], timeout=LONGEST_TURN)
+
+
+async def _poll(server: Server) -> None:
+    reflector = server.spawner.pod_reflector
+    if server.phase is not Phase.RUNNING or server.is_stopping or not reflector:
+        return
+    # A poll in the moment after a crash would delete a pod that is about to recover.
+    pod = server.cached_pod(reflector.engine)
+    if pod is None or pod.is_dead or pod.stage is Stage.READY:
+        try:
+            await server.spawner.poll_and_notify()
+        except Exception:
+            server.spawner.log.exception("Cannot tell the Hub of a change in pod %s", server.key)
+
+
+def _report_trouble(server: Server, before: PodState, pod: PodState) -> None:
+    log = server.spawner.log
+    if pod.crashes > before.crashes and pod.last_crash and not pod.is_dead:
+        report.restarting(log, server.key, pod.last_crash)
+    if pod.is_node_silent and not before.is_node_silent:
+        log.warning("The node of pod %s is not ready. Its server is kept for now.", server.key)
+
+
+def _why_down(server: Server, pod: PodState | None) -> Why | None:
+    if pod is None:
+        return server.why_gone
+    return pod.why if pod.is_dead or pod.is_terminating else pod.last_crash
