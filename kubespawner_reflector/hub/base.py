@@ -13,7 +13,7 @@ from traitlets import Type
 from traitlets.config import Config
 
 from ..kinds import ResumingEventReflector, ResumingPodReflector
-from ..options import SecondsFor
+from ..options import Seconds, SecondsFor
 from ..reflector import ResumingReflector
 from ..runtime import first_time, shared
 from ..watch import Object
@@ -22,6 +22,7 @@ from .announce import announce, check_labels
 from .causes import PATIENCE_NAMES
 from .config import ReflectorClass, resolve
 from .monitor import Monitor
+from .orphans import Orphans
 from .pool import Key, Member, Pool
 from .server import Server
 from .stop import NoWait
@@ -57,6 +58,13 @@ class ReflectorBase(KubeSpawner):  # type: ignore[misc]
         fails at once. A kind that is left out may last until `start_timeout`.
         """,
     )
+    delete_orphans_after_seconds = Seconds(
+        0,
+        help="""
+        Delete a pod of this Hub once no server has claimed it for this long, or two minutes if that
+        is longer. 0 never deletes, since such a pod may be someone's live work.
+        """,
+    )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         require_compatible_kubespawner()
@@ -68,6 +76,7 @@ class ReflectorBase(KubeSpawner):  # type: ignore[misc]
         self._watch_scopes = {name: kind["watch_scope"] for name, kind in resolved.kinds.items()}
         announce(self.log, resolved, self.enable_user_namespaces, self.events_enabled)
         check_labels(self, resolved.kinds["pods"]["labels"])
+        shared(Orphans).register(self._lifecycle)
         if first_time(type(self)):
             self._warn_of_hidden_overrides()
 
@@ -140,6 +149,7 @@ class ReflectorBase(KubeSpawner):  # type: ignore[misc]
             member = server.pool.add(key, reflector, is_needed, not self.enable_user_namespaces)
             if kind == "pods":
                 self._monitor.attach(reflector.engine)
+                shared(Orphans).start()
 
         server.give_priority(member.reflector.engine)
         is_for_progress = kind == "events" and (server.active_spawn or self._progress_readers)

@@ -7,6 +7,7 @@ from logging import Logger
 from typing import Any, Protocol
 from urllib.parse import urlparse
 
+from jupyterhub.utils import url_path_join
 from kubernetes_asyncio.client import V1Container, V1Preconditions
 from kubespawner import KubeSpawner
 
@@ -27,6 +28,12 @@ class Spawner(Protocol):
     start_timeout: float
     k8s_api_request_retry_timeout: float
     delete_stopped_pods: bool
+    delete_orphans_after_seconds: float
+    enable_user_namespaces: bool
+    common_labels: dict[str, str]
+
+    @property
+    def active(self) -> bool: ...
 
     @property
     def pending(self) -> str | None: ...
@@ -66,6 +73,14 @@ async def update_route(spawner: Any) -> None:
         await spawner.user.settings["proxy"].add_user(spawner.user, spawner.name)
     except Exception:
         spawner.log.exception("Cannot update the route to pod %s", spawner.pod_name)
+
+
+def api_url(spawner: Any) -> str:
+    """What JupyterHub puts in a pod's JUPYTERHUB_API_URL. A site's `get_env` may need a spawn."""
+    url = getattr(spawner.hub, "api_url", "")
+    if spawner.hub_connect_url is None:
+        return url
+    return str(url_path_join(spawner.hub_connect_url, urlparse(url).path))
 
 
 def spawn_limits(spawner: Any) -> dict[str, float]:
