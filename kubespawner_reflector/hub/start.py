@@ -197,13 +197,13 @@ class Spawn:
         finally:
             self.may_have_pod = not self.retries.was_only_refused
         engine.note_write(key)
-        if reply := self.retries.reply:
+        if (reply := self.retries.reply) and reply.metadata:
             uid, created = reply.metadata.uid, f"{reply.metadata.creation_timestamp:%FT%TZ}"
         elif isinstance(answer := await engine.confirm(key, urgent=True), dict):
             # A subclass has created it without `self.api`.
             uid, created = answer["metadata"]["uid"], answer["metadata"]["creationTimestamp"]
         else:
-            raise ReflectorError(f"Cannot read pod {key} after creating it.")
+            return False  # KubeSpawner tries again, and replaces the pod if there is one
         server.uid = uid
         self.events.follow_pod(key, uid, created)
         await self._wait_for_pod(lambda pod: True)

@@ -7,6 +7,7 @@ which outlives the stop if it must, and it names the pod's uid, so that it can h
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
@@ -55,23 +56,27 @@ async def stop(server: Server, upstream_stop: Callable[[], Awaitable[None]]) -> 
 
 
 async def delete_pod(server: Server, key: str, send: Send, until_gone: bool) -> bool:
-    spawner, brief = server.spawner, _patience.get()
-    deletion = Deletion(server, key, send)
+    """With `until_gone`, KubeSpawner's own wait for the pod, which follows, ends at once."""
+    brief, deadline = _patience.get(), math.inf
     with server.pool.creations.listen(key) as respawn:
-        began = time.monotonic()
-        if not await deletion.wait(brief or deletion.patience):
-            if not brief:
+        while True:
+            deletion = Deletion(server, key, send)
+            is_accepted = await deletion.wait(brief or deletion.patience)
+            if not (is_accepted or brief):
                 raise asyncio.TimeoutError(deletion.delay_message())
-        elif until_gone:
-            timeout = began + brief - time.monotonic() if brief else spawner.start_timeout
-            engine = (await view.watch_pods(spawner)).engine
-            if await _see_gone(engine, key, deletion.uid, respawn, timeout):
+            if not until_gone:
                 return True
-            if not brief:
-                raise asyncio.TimeoutError(f"pod {key} did not disappear in {timeout} seconds!")
-    if until_gone:
-        raise NoWait
-    return True
+            if not is_accepted:
+                raise NoWait
+
+            timeout = brief or server.spawner.start_timeout
+            deadline = min(deadline, time.monotonic() + timeout)
+            engine = (await view.watch_pods(server.spawner)).engine
+            if await _see_gone(engine, key, deletion.uid, respawn, deadline - time.monotonic()):
+                return True
+            if time.monotonic() >= deadline or not engine.status.is_running:
+                late = asyncio.TimeoutError(f"pod {key} did not disappear in {timeout} seconds!")
+                raise NoWait if brief else late
 
 
 class Deletion:
@@ -151,7 +156,10 @@ class Deletion:
 async def _see_gone(
     engine: Engine, key: str, uid: str | None, respawn: Listener, timeout: float
 ) -> bool:
-    """Wait until the pod has gone, and has left the cache."""
+    """Wait until the pod has gone, and has left the cache.
+
+    False if the time is up, or the pod proves not to be terminating, as after a gateway's answer.
+    """
     engine.note_write(key)
     # A cache that never had the pod says nothing about its end.
     needs_proof = bool(uid) and key not in engine.objects and not engine.saw_deleted(key, uid)
@@ -165,6 +173,8 @@ async def _see_gone(
             is_replaced = not isinstance(answer, Absent) and answer["metadata"]["uid"] != uid
             if is_replaced or respawn.heard:
                 raise NoWait
+            if not isinstance(answer, Absent) and "deletionTimestamp" not in answer["metadata"]:
+                return False
             if cached or answer is Absent.GONE:
                 needs_proof = False
             if not cached and not needs_proof:

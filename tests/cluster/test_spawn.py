@@ -264,7 +264,9 @@ async def test_a_stop_waits_for_a_pod_that_was_never_cached(make_spawner, proxy,
     await stopping
 
 
-@pytest.mark.parametrize("fault", [Respond(401), Respond(403), Respond(404, "<html>")], ids=str)
+@pytest.mark.parametrize(
+    "fault", [Respond(401), Respond(403), Respond(404, "<html>"), Respond(200, {})], ids=str
+)
 async def test_one_bad_answer_to_a_delete_leaves_no_pod(make_spawner, proxy, cluster, fault):
     spawner = make_spawner()
     run_pod(cluster, spawner)
