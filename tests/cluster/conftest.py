@@ -18,6 +18,7 @@ from sandbox.kubelet import Kubelet
 
 from ..conftest import KUBECONFIG
 from .helpers import LOG, QUICK, new_spawner, watching
+from .real_hub import make_hub  # noqa: F401
 
 
 @pytest.fixture(scope="session")

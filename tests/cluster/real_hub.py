@@ -1,0 +1,76 @@
+"""A real Hub process with Zero to JupyterHub's defaults, behind the fault proxy."""
+
+import re
+from contextlib import ExitStack
+from urllib.parse import quote
+
+import pytest
+
+from sandbox.client import write_kubeconfig
+from sandbox.hub import Hub
+from sandbox.processes import free_port
+from sandbox.service import wait_for
+from sandbox.user_server import StubServers
+
+CONFIG = """\
+import socket
+import kubespawner_reflector
+
+c.JupyterHub.concurrent_spawn_limit = 64
+c.Spawner.consecutive_failure_limit = 5
+c.KubeSpawner.start_timeout = 300
+c.KubeSpawner.storage_pvc_ensure = True
+c.KubeSpawner.storage_capacity = "1Gi"
+
+c.KubeSpawner.namespace = {namespace!r}
+c.KubeSpawner.get_pod_url = lambda spawner, pod: "http://127.0.0.1:{stub_port}"
+socket.gethostname = lambda: "127.0.0.1"  # A Hub that was killed in mid-spawn dials this.
+
+def apply_options(spawner):
+    for name, value in spawner.user_options.items():
+        setattr(spawner, name, value)
+
+c.Spawner.pre_spawn_hook = apply_options
+{extra}
+kubespawner_reflector.enable(c)
+"""
+
+
+class ChartHub(Hub):
+    def begin(self, user, **options):
+        """Press Start. `options` are set on the spawner."""
+        if self.get(f"/hub/api/users/{quote(user)}").status_code == 404:
+            self.api("POST", f"users/{quote(user)}")
+        self.api("POST", f"users/{quote(user)}/server", options)
+
+    def failure(self, user):
+        """Wait for a spawn to fail, and return what its user reads."""
+        wait_for(lambda: self.server(user) is None, f"{user}'s spawn to fail")
+        *_, last = self.progress(user)
+        assert last["failed"]
+        return last["message"]
+
+    def lines(self, text):
+        return [line for line in self.log().splitlines() if text in line]
+
+    def metric(self, series):
+        pattern = rf"^jupyterhub_reflector_{re.escape(series)} (.*)"
+        return float(re.search(pattern, self.metrics(), re.MULTILINE)[1])
+
+    def kill(self):
+        self._hub.kill()
+        self.stop()
+
+
+@pytest.fixture
+def make_hub(plane, proxy, namespace, tmp_path):
+    """Hubs with the same `name` share a database. One stub answers for all their servers."""
+    kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", proxy.url, plane.token)
+    with ExitStack() as stack:
+        stack.enter_context(StubServers()).listen("127.0.0.1", stub_port := free_port())
+
+        def make(extra="", name="hub"):
+            config = CONFIG.format(namespace=namespace, stub_port=stub_port, extra=extra)
+            return stack.enter_context(ChartHub(kubeconfig, config, tmp_path / name))
+
+        yield make

@@ -1,0 +1,192 @@
+"""What users and operators see of outages and refusals, in a real Hub."""
+
+import time
+from itertools import product
+
+import pytest
+
+from sandbox import objects
+from sandbox.client import ApiError
+from sandbox.faults import Hang, Respond
+from sandbox.kubelet import Kubelet, bind, set_failed, set_running, set_terminated
+from sandbox.processes import free_port
+from sandbox.service import wait_for
+
+from .helpers import add_pod
+
+CLASS = [f"student{number}" for number in range(30)]
+# Longer than the 30 s for which KubeSpawner itself retries a request.
+LONG_OUTAGE_SECONDS = 40
+
+
+def pod_of(cluster, namespace, user):
+    return wait_for(lambda: cluster.pod(namespace, f"jupyter-{user}"), f"{user}'s pod")
+
+
+def require_healthy(hub):
+    assert hub.running
+    assert hub.lines("consecutive spawn failures") == []
+
+
+@pytest.mark.own_plane
+@pytest.mark.parametrize("outage", ["503", "down"])
+def test_a_class_logs_in_during_an_outage(make_hub, plane, proxy, kubelet, outage):
+    hub = make_hub()
+    if outage == "down":
+        hub.begin("teacher")  # so that one case has a running reflector, and the other none
+        hub.wait_ready("teacher")
+        plane.stop_apiserver(kill=True)
+    else:
+        refusal, began = proxy.outage(), time.monotonic()
+    for user in CLASS:
+        hub.begin(user)
+    assert any("The cluster is not answering" in s["message"] for s in hub.progress(CLASS[-1]))
+
+    if outage == "down":
+        plane.start_apiserver()
+    else:
+        time.sleep(max(0, began + LONG_OUTAGE_SECONDS - time.monotonic()))
+        refusal.remove()
+    back = time.monotonic()
+    for user in CLASS:
+        hub.wait_ready(user)
+    print(f"All were ready {time.monotonic() - back:.1f} s after the API server's return")
+
+    require_healthy(hub)
+    assert "Traceback" not in hub.log()
+    assert len(hub.lines("Attempting to create")) <= 2 * (len(CLASS) + 1)
+    # Each user's first request goes at once. Their retries share 10 a second, after a burst of 5.
+    claims = [request.time for request in proxy.seen("create", "persistentvolumeclaims")]
+    retries = claims[len(CLASS) + 1 :]
+    assert len(retries) <= 5 + 10 * (claims[-1] - claims[0])
+    assert max(sum(0 <= t - start < 1 for t in retries) for start in retries) < 25
+
+
+def test_an_outage_at_any_step_of_a_spawn(make_hub, proxy, new_namespace, kubelet, tmp_path):
+    hub = make_hub(
+        "c.KubeSpawner.enable_user_namespaces = True\n"
+        f"c.KubeSpawner.user_namespace_template = '{new_namespace.prefix}-{{username}}'\n"
+        "c.KubeSpawner.k8s_api_request_retry_timeout = 1"
+    )
+    (pem := tmp_path / "any.pem").write_text("any")
+    with_secret = {
+        "internal_ssl": True,
+        "cert_paths": dict.fromkeys(["keyfile", "certfile", "cafile"], str(pem)),
+        "internal_trust_bundles": {"hub-ca": str(pem)},
+    }
+    steps = [
+        ("create", "persistentvolumeclaims"),
+        ("create", "pods"),
+        *product(["delete", "create"], ["secrets", "services"]),
+    ]
+    faults = [(Respond(503), 4), (Hang(), 1)]
+    rules = [proxy.inject(f, verb="create", resource="namespaces", times=n) for f, n in faults]
+    users = []
+    for (verb, resource), (fault, times) in product(steps, faults):
+        users.append(user := f"u{len(users)}")
+        home = f"{new_namespace.prefix}-{user}"
+        rules.append(proxy.inject(fault, verb=verb, resource=resource, namespace=home, times=times))
+        hub.begin(user, **with_secret)
+    for user in users:
+        hub.wait_ready(user)
+    assert all(rule.hits == rule.times for rule in rules)
+    assert proxy.seen("delete", "pods") == []
+    assert "Traceback" not in hub.log()
+
+
+def test_explained_failures_say_why_and_never_exit_the_hub(make_hub, proxy, cluster, namespace):
+    hub = make_hub()
+    secret = {"environment": {"COURSE_KEY": "hunter2-hunter2"}}
+
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "spec": {"hard": {"pods": "0"}}}
+    quota = cluster.create(quota | {"metadata": {"namespace": namespace, "name": "physics"}})
+    usage = {"status": {"hard": {"pods": "0"}, "used": {"pods": "0"}}}
+    cluster.patch(f"{objects.object_path(quota)}/status", usage)  # as its controller would
+    wait_for(lambda: is_over_quota(cluster, namespace), "the quota to apply")
+    hub.begin("ada", **secret)
+    assert "exceeded quota: physics" in hub.failure("ada")
+    cluster.remove(quota)
+    wait_for(lambda: not is_over_quota(cluster, namespace), "the quota to go")
+
+    denial = {"kind": "Status", "message": 'admission webhook "x" denied hunter2-hunter2'}
+    for fault, words in [(Respond(500, denial), "admission webhook"), (Respond(403), "HTTP 403")]:
+        with proxy.inject(fault, verb="create", resource="pods"):
+            hub.begin("ada", **secret)
+            message = hub.failure("ada")
+        assert "The cluster refused" in message and words in message and "hunter2" not in message
+    assert proxy.seen("delete") == []
+
+    with proxy.outage():
+        hub.begin("ada", start_timeout=2)
+        assert hub.failure("ada").endswith("Details: HTTP 503: injected fault: Service Unavailable")
+    assert proxy.seen("delete") == []
+
+    for _ in range(5):
+        hub.begin("ada")
+        set_failed(cluster, pod_of(cluster, namespace, "ada"), "OutOfcpu", "No cpu")
+        assert hub.failure("ada").endswith("turned it away. Kubernetes says: OutOfcpu: No cpu")
+        wait_for(lambda: not cluster.pods(namespace), "the pod to go")
+
+    require_healthy(hub)
+    assert hub.lines("consecutive spawns failed") == []
+    assert [
+        text for text in ("hunter2", "JUPYTERHUB_API_TOKEN", "headers") if hub.lines(text)
+    ] == []
+    assert hub.metric('spawn_failures_total{reason="rejected"}') == 5
+
+    for _ in range(5):
+        hub.begin("ada", extra_labels={"a": "{no_such_field}"})
+        assert "no_such_field" in hub.failure("ada")
+    wait_for(lambda: not hub.running, "the Hub to exit")
+    assert hub.lines("Aborting due to 5 consecutive spawn failures")
+
+
+def is_over_quota(cluster, namespace):
+    try:
+        pods = f"/api/v1/namespaces/{namespace}/pods"
+        cluster.post(pods, objects.pod(namespace, "trial"), dryRun="All")
+    except ApiError as error:
+        return "exceeded quota" in error.message
+    return False
+
+
+def test_a_crash_before_the_hubs_own_check_is_explained_too(make_hub, cluster, namespace):
+    hub = make_hub(
+        f"c.KubeSpawner.get_pod_url = lambda *_: 'http://127.0.0.1:{free_port()}'\n"
+        "c.Spawner.http_timeout = 5\nc.Spawner.consecutive_failure_limit = 1"
+    )
+    hub.begin("ada")
+    pod = set_running(cluster, pod_of(cluster, namespace, "ada"))
+    wait_for(lambda: hub.api("GET", "users/ada")["servers"][""]["state"], "start() to return")
+    set_terminated(cluster, pod, exit_code=7)
+    assert "exited with code 7" in hub.failure("ada")
+    require_healthy(hub)
+
+
+def test_no_pod_is_left_behind(make_hub, proxy, cluster, namespace):
+    hub = make_hub("c.KubeSpawner.k8s_api_request_retry_timeout = 1\nc.Spawner.poll_interval = 1")
+    users = ["stopped", "replaced", "bare", "held"]
+    with Kubelet(cluster, namespace=namespace):
+        for user in users:
+            hub.begin(user, start_timeout=8 if user in users[:2] else 300)
+            hub.wait_ready(user)
+    pods = {user: pod_of(cluster, namespace, user) for user in users}
+
+    cluster.patch(objects.object_path(pods["held"]), {"metadata": {"finalizers": ["a.org/hold"]}})
+    for user in ("bare", "held"):
+        failed = {"status": {"phase": "Failed", "containerStatuses": None}}
+        cluster.patch(f"{objects.object_path(pods[user])}/status", failed)
+        wait_for(lambda user=user: hub.server(user) is None, "the Hub to see the end")
+    wait_for(lambda: not cluster.pod(namespace, "jupyter-bare"), "the failed pod to go")
+    assert "deletionTimestamp" in pod_of(cluster, namespace, "held")["metadata"]
+    cluster.patch(objects.object_path(pods["held"]), {"metadata": {"finalizers": None}})
+
+    with proxy.outage():
+        for user in users[:2]:
+            hub.stop_server(user)
+        wait_for(lambda: len(hub.lines("It may still be running")) >= 2, "the warnings")
+        cluster.remove(pods["replaced"])
+        newer = bind(cluster, add_pod(cluster, namespace, "jupyter-replaced"))
+    wait_for(lambda: len(hub.lines("now that the API server answers")) == 2, "the late deletions")
+    assert "deletionTimestamp" in pod_of(cluster, namespace, "stopped")["metadata"]
+    assert pod_of(cluster, namespace, "replaced") == newer
