@@ -31,7 +31,7 @@ TIMEOUT_LEAD = 0.5
 LOOK_SECONDS = 0.25
 # A right that was only just granted, as by a hook, takes a moment to apply.
 ATTEMPTS_AT_RIGHTS = 4
-REFUSAL_PATIENCE = 1.5
+RIGHTS_PATIENCE = 1.5
 
 # Marks the tasks that a spawn runs in. Connections inherit it, so it must not lead to the spawner.
 _mark: ContextVar[object] = ContextVar("spawn", default=None)
@@ -51,7 +51,7 @@ class Spawn:
         self.ready_pod: Object | None = None
         #: Whether a request to create the pod may have taken effect.
         self.may_have_pod = False
-        self.retries = Retries(server, REFUSAL_PATIENCE, is_urgent=True)
+        self.retries = Retries(server, RIGHTS_PATIENCE, is_urgent=True)
         self._server = server
         self._spawner = server.spawner
         self._attempt = HubAttempt(server.spawner)
@@ -269,12 +269,13 @@ async def spawn_request(
 
 
 async def _proves_usable(engine: Engine) -> bool:
-    """Wait until it has listed and tried a watch, or is refused anew. An outage is waited out."""
+    """Wait until it has tried a watch, or is refused anew. While lists hang, GETs will do."""
     failures = engine.status.failure_count
 
-    def is_usable(status: Status) -> bool:
-        has_tried_watching = status.has_watched or status.failure is not None
-        return status.is_synced and has_tried_watching and not status.refusal
+    def is_decided(status: Status) -> bool:
+        if status.refusal:
+            return status.failure_count > failures
+        return status.has_watched or status.failure is not None
 
-    await engine.until(lambda s: is_usable(s) or (s.refusal and s.failure_count > failures))
-    return is_usable(engine.status)
+    await engine.until(is_decided, RIGHTS_PATIENCE)
+    return not engine.status.refusal
