@@ -29,7 +29,10 @@ class _Mentioned(set[object]):
 
 def first_time(*topic: object) -> bool:
     """For saying a thing once, however many spawners and reflectors come across it."""
-    mentioned = shared(_Mentioned)
+    try:
+        mentioned = shared(_Mentioned)
+    except RuntimeError:  # a config file can be loaded with no loop running
+        return True
     is_new = topic not in mentioned
     mentioned.add(topic)
     return is_new

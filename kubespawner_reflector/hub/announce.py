@@ -1,10 +1,11 @@
-"""What the log says once, when the plugin comes on."""
+"""What the log and the metrics show when the plugin comes on."""
 
 from __future__ import annotations
 
 from logging import Logger
 
 from .. import __about__
+from ..diagnostics import metrics
 from ..kinds import ResumingEventReflector
 from ..runtime import first_time
 from ..watch import unmet_labels
@@ -18,13 +19,13 @@ def announce(log: Logger, resolved: Resolved, user_namespaces: bool, events_enab
     for warning in resolved.warnings:
         if first_time(warning):
             log.warning("%s", warning)
-    if first_time("active"):
-        log.info(
-            "kubespawner-reflector %s is active. pods: %s; events: %s.",
-            __about__.version,
-            _summary(resolved.kinds["pods"], user_namespaces),
-            _summary(resolved.kinds["events"], user_namespaces) if events_enabled else "off",
-        )
+    pods, events = (_summary(resolved.kinds[k], user_namespaces) for k in ("pods", "events"))
+    summary = f"pods: {pods}; events: {events if events_enabled else 'off'}"
+    # A spawner says it again only if config that followed `enable(c)` has changed it.
+    if first_time(summary):
+        log.info("kubespawner-reflector %s is active. %s.", __about__.version, summary)
+    for kind in ("pods", "events") if events_enabled else ("pods",):
+        metrics.declare(kind)
 
 
 def _summary(kind: KindConfig, user_namespaces: bool) -> str:

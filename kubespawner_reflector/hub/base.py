@@ -74,10 +74,10 @@ class ReflectorBase(KubeSpawner):  # type: ignore[misc]
         classes = {"pods": self.pod_reflector_class, "events": self.event_reflector_class}
         resolved = resolve(self.config, type(self), **classes)
         self._watch_scopes = {name: kind["watch_scope"] for name, kind in resolved.kinds.items()}
-        announce(self.log, resolved, self.enable_user_namespaces, self.events_enabled)
         check_labels(self, resolved.kinds["pods"]["labels"])
         shared(Orphans).register(self._lifecycle)
         if first_time(type(self)):
+            announce(self.log, resolved, self.enable_user_namespaces, self.events_enabled)
             self._warn_of_hidden_overrides()
 
     def _warn_of_hidden_overrides(self) -> None:

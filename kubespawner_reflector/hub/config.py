@@ -55,7 +55,7 @@ def resolve(c: Config, spawner_class: Any, **classes: ReflectorClass) -> Resolve
         ("events", "event_reflector_class", ResumingEventReflector),
     ):
         if kind not in classes:
-            classes[kind] = find_subclass(_setting(c, spawner_class, option)[1], base, option)
+            classes[kind] = find_subclass(setting(c, spawner_class, option)[1], base, option)
     # Stock makes the spawner the reflector's parent, so c.KubeSpawner.PodReflector applies.
     scopes = [c, *filter(None, map(c.get, spawner_class.section_names()))]
     mistakes: list[str] = []
@@ -65,7 +65,7 @@ def resolve(c: Config, spawner_class: Any, **classes: ReflectorClass) -> Resolve
     return Resolved(kinds, list(dict.fromkeys(warnings)))
 
 
-def _setting(c: Config, spawner_class: Any, option: str) -> tuple[str | None, Any]:
+def setting(c: Config, spawner_class: Any, option: str) -> tuple[str | None, Any]:
     """The section that sets a spawner's option, if any, and its unchecked value."""
     trait = getattr(spawner_class, option)
     if not isinstance(trait, TraitType):  # a subclass fixes it, or computes it for each user
@@ -77,7 +77,7 @@ def _setting(c: Config, spawner_class: Any, option: str) -> tuple[str | None, An
 
 
 def spawner_option(c: Config, spawner_class: Any, option: str) -> Any:
-    section, value = _setting(c, spawner_class, option)
+    section, value = setting(c, spawner_class, option)
     trait = getattr(spawner_class, option)
     if section is None or (value is None and trait.allow_none):
         return value

@@ -9,8 +9,9 @@ from kubespawner import KubeSpawner
 from traitlets.config import Config
 from traitlets.log import get_logger
 
+from .announce import announce
 from .base import ReflectorBase
-from .config import find_subclass, resolve
+from .config import find_subclass, resolve, setting
 from .spawner import ReflectorMixin, ReflectorSpawner
 from .upstream.compatibility import require_compatible_kubespawner
 
@@ -22,8 +23,10 @@ def enable(c: Config) -> None:
     """
     require_compatible_kubespawner()
     spawner_class = _with_plugin(named_spawner(c))
-    for warning in resolve(c, spawner_class).warnings:
-        get_logger().warning("%s", warning)
+    user_namespaces, events_enabled = (
+        setting(c, spawner_class, name)[1] for name in ("enable_user_namespaces", "events_enabled")
+    )
+    announce(get_logger(), resolve(c, spawner_class), user_namespaces, events_enabled)
     c.JupyterHub.spawner_class = spawner_class
 
 
