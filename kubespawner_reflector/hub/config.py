@@ -14,6 +14,7 @@ from typing import Any
 
 from traitlets import TraitError, TraitType, import_item
 from traitlets.config import Config
+from traitlets.config.loader import LazyConfigValue
 
 from ..config import given_options, read_options, refuse, sections_of
 from ..errors import ConfigError
@@ -25,6 +26,8 @@ ReflectorClass = type[ResumingReflector]
 # Stock only warns of an unknown option here, and config that worked must keep working.
 _STOCK_SECTIONS = ("ResourceReflector", "PodReflector", "EventReflector")
 _OWN_SECTIONS = ("ResumingReflector", "ResumingPodReflector", "ResumingEventReflector")
+_SPAWNER_OPTIONS = ("fail_spawn_after_seconds", "delete_orphans_after_seconds")
+_SPAWNER_NAMES = (*_SPAWNER_OPTIONS, "pod_reflector_class", "event_reflector_class")
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,15 @@ def resolve(c: Config, spawner_class: Any, **classes: ReflectorClass) -> Resolve
     scopes = [c, *filter(None, map(c.get, spawner_class.section_names()))]
     mistakes: list[str] = []
     kinds = {k: KindConfig(cls, read_options(cls, scopes, mistakes)) for k, cls in classes.items()}
+    for option in _SPAWNER_OPTIONS:
+        section, value = setting(c, spawner_class, option)
+        try:
+            if section and not isinstance(value, LazyConfigValue):
+                getattr(spawner_class, option).read(value, f"c.{section}.{option}")
+        except ConfigError as error:
+            mistakes.append(str(error))
     warnings = _check_names(list(classes.values()), scopes, mistakes)
+    warnings += _misplaced(c, spawner_class)
     refuse(mistakes)
     return Resolved(kinds, list(dict.fromkeys(warnings)))
 
@@ -122,8 +133,31 @@ def _check_names(
     return warnings
 
 
+def _misplaced(c: Config, spawner_class: Any) -> list[str]:
+    """Our options in other classes' sections. Stock runs with those, so we only warn."""
+    warnings = []
+    for section in ("JupyterHub", *spawner_class.section_names()):
+        for option, value in c.get(section, {}).items():
+            is_known = section != "JupyterHub" and hasattr(spawner_class, option)
+            if not (is_known or isinstance(value, Config)) and (home := _home_of(option)):
+                warnings.append(f"c.{section}.{option} has no effect. Did you mean {home}?")
+    return warnings
+
+
+@cache
+def _home_of(option: str) -> str | None:
+    """The full name of the option of ours that is spelt like this, or nearly."""
+    homes = dict.fromkeys(_SPAWNER_NAMES, "KubeSpawner")
+    for cls in (ResumingEventReflector, ResumingReflector):
+        homes |= dict.fromkeys(cls.class_trait_names(config=True), cls.__name__)
+    matches = get_close_matches(option.strip().lower(), homes, n=1, cutoff=0.88)
+    return f"c.{homes[matches[0]]}.{matches[0]}" if matches else None
+
+
 @cache
 def _suggest(option: str, known: frozenset[str]) -> str:
+    if (home := _home_of(option)) and home.rpartition(".")[2] not in known:
+        return f"Did you mean {home}?"
     if matches := get_close_matches(option.strip().lower(), known, n=1):
         return f"Did you mean {matches[0]}?"
     return f"The options are {', '.join(sorted(known))}."

@@ -32,6 +32,8 @@ def require_healthy(hub):
 @pytest.mark.parametrize("outage", ["503", "down"])
 def test_a_class_logs_in_during_an_outage(make_hub, plane, proxy, kubelet, outage):
     hub = make_hub()
+    assert hub.lines("is active.")
+    assert hub.metric('lists_total{kind="pods",reason="initial"}') == 0
     if outage == "down":
         hub.begin("teacher")  # so that one case has a running reflector, and the other none
         hub.wait_ready("teacher")
@@ -54,6 +56,7 @@ def test_a_class_logs_in_during_an_outage(make_hub, plane, proxy, kubelet, outag
 
     require_healthy(hub)
     assert "Traceback" not in hub.log()
+    assert len(hub.lines("is active.")) == 1
     assert len(hub.lines("Attempting to create")) <= 2 * (len(CLASS) + 1)
     # Each user's first request goes at once. Their retries share 10 a second, after a burst of 5.
     claims = [request.time for request in proxy.seen("create", "persistentvolumeclaims")]

@@ -3,6 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
+from jupyterhub.app import JupyterHub
 from kubespawner import KubeSpawner
 from traitlets import Unicode
 from traitlets.config import Config, PyFileConfigLoader
@@ -108,6 +109,8 @@ def test_selectors_can_be_built_up_and_do_not_leak_to_events():
         ("ResumingReflector", "timeout_second", "Did you mean timeout_seconds?"),
         ("ResumingPodReflector", "watchScope", "Did you mean watch_scope?"),
         ("ResumingReflector", "QPS", "Did you mean qps?"),
+        ("ResumingPodReflector", "max_events", "c.ResumingEventReflector.max_events?"),
+        ("ResumingReflector", "delete_orphans_after_seconds", "c.KubeSpawner.delete_orphans"),
         ("ResumingEventReflector", "colour", "The options are"),
     ],
 )
@@ -123,6 +126,51 @@ def test_what_stock_only_warned_of_is_still_only_a_warning(caplog, monkeypatch):
     enable(Config({"PodReflector": {"timout_seconds": 1}, "ResumingPodReflecter": {"qps": 1}}))
     assert "Did you mean timeout_seconds?" in caplog.text
     assert "Did you mean c.ResumingPodReflector?" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("section", "typed", "meant"),
+    [
+        ("KubeSpawner", "timeout_seconds", "ResumingReflector.timeout_seconds"),
+        ("Spawner", "max_events", "ResumingEventReflector.max_events"),
+        ("KubeSpawner", "delete_orphan_after_seconds", "KubeSpawner.delete_orphans_after_seconds"),
+        ("JupyterHub", "fail_spawn_after_seconds", "KubeSpawner.fail_spawn_after_seconds"),
+    ],
+)
+def test_an_option_in_the_wrong_section_is_shown_its_place(section, typed, meant):
+    (warning,) = resolve(Config({section: {typed: 1}}), ReflectorSpawner).warnings
+    assert warning == f"c.{section}.{typed} has no effect. Did you mean c.{meant}?"
+
+
+def test_no_option_of_the_hub_is_taken_for_ours():
+    c = Config({"JupyterHub": dict.fromkeys(JupyterHub.class_trait_names(config=True), 1)})
+    assert resolve(c, ReflectorSpawner).warnings == []
+
+
+def test_all_mistakes_are_reported_at_once():
+    c = Config({"ResumingReflector": {"qps": "x", "colour": 1}})
+    c.KubeSpawner.delete_orphans_after_seconds = "soon"
+    with pytest.raises(ConfigError) as raised:
+        enable(c)
+    assert len(str(raised.value).splitlines()) == 3
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ({"image_pull": "1m", " Volume": 0}, {"image_pull": 60, "volume": 0}),
+        ({"ErrImagePull": 30, "ImagePullBackOff": 90}, {"image_pull": 30}),
+        ({"Unschedulable": None, "CrashLoopBackOff": False}, {}),
+        (None, {}),
+        *((wrong, None) for wrong in (60, ["volume"], {"pull": 1}, {"volume": "soon"})),
+    ],
+)
+def test_limits_on_a_spawns_troubles(typed, meant):
+    if meant is None:
+        with pytest.raises(ConfigError, match="must be a mapping from any of image_pull"):
+            enable(Config({"KubeSpawner": {"fail_spawn_after_seconds": typed}}))
+    else:
+        assert ReflectorSpawner.fail_spawn_after_seconds.read(typed, "it") == meant
 
 
 class SiteParent(KubeSpawner):
