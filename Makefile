@@ -24,7 +24,7 @@ test-oldest: .venv-oldest/ready
 	.venv-oldest/bin/pytest -n 2 -m "not slow" $(ARGS)
 
 chaos: $(VENV)/has-test
-	$(BIN)/pytest tests/cluster/test_chaos.py -s --timeout=0 --chaos-seconds=600 $(ARGS)
+	$(BIN)/pytest tests/cluster/test_chaos.py tests/cluster/test_hub_chaos.py -s --timeout=0 --chaos-seconds=600 $(ARGS)
 
 # These two need a cluster with real nodes: ARGS=--cluster=KUBECONFIG
 e2e: $(VENV)/has-test

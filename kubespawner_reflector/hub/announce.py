@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from logging import Logger
+from logging import Logger, LoggerAdapter
+from typing import Any
 
 from .. import __about__
 from ..diagnostics import metrics
@@ -15,7 +16,12 @@ from .upstream import view
 _ALWAYS_SHOWN = ("list_strategy", "timeout_seconds", "audit_seconds")
 
 
-def announce(log: Logger, resolved: Resolved, user_namespaces: bool, events_enabled: bool) -> None:
+def announce(
+    log: Logger | LoggerAdapter[Any],
+    resolved: Resolved,
+    user_namespaces: bool,
+    events_enabled: bool,
+) -> None:
     for warning in resolved.warnings:
         if first_time(warning):
             log.warning("%s", warning)

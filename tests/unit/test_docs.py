@@ -10,6 +10,7 @@ import pytest
 
 import kubespawner_reflector as plugin
 from kubespawner_reflector.hub.base import ReflectorBase
+from kubespawner_reflector.hub.reasons import Reason
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -50,6 +51,11 @@ def test_each_message_under_troubleshooting_is_one_that_we_write():
     messages = re.findall(r"^\| `(.+?)` \|", page, re.MULTILINE)
     assert len(messages) > 15
     assert [part for m in messages for part in m.split(" … ") if part not in written] == []
+
+
+def test_every_reason_is_explained():
+    page = (ROOT / "docs/troubleshooting.md").read_text()
+    assert [reason for reason in Reason if f"| {reason.value} |" not in page] == []
 
 
 def test_every_public_name_is_documented():
