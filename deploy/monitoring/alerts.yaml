@@ -66,10 +66,16 @@ groups:
           summary: Watches of {{ $labels.kind }} keep going silent
           description: Set timeout_seconds below the idle timeout of whatever is on the way.
 
+      # A new Hub's first list may end before the first scrape, where increase() cannot see it.
       - alert: ReflectorSlowLists
         expr: |
           sum without (reason) (increase(jupyterhub_reflector_list_duration_seconds_sum[3h]))
           / sum without (reason) (increase(jupyterhub_reflector_list_duration_seconds_count[3h])) > 10
+          or (
+            sum without (reason) (jupyterhub_reflector_list_duration_seconds_sum)
+            / sum without (reason) (jupyterhub_reflector_list_duration_seconds_count) > 10
+            and ignoring (kind) time() - process_start_time_seconds < 3 * 3600
+          )
         labels:
           severity: warning
         annotations:
