@@ -37,7 +37,7 @@ _USER_NAMESPACES = ("route-hub-config", "user-namespaces")
 SETUPS = {
     "hub-config": Setup(("route-hub-config",)),
     "extra-files": Setup(("route-extra-files",)),
-    "extra-config": Setup(("example-site-spawner", "route-extra-config")),
+    "extra-config": Setup(("example-site-spawner", "route-extra-config", "fail-early")),
     "cluster-scope": Setup(_USER_NAMESPACES, "cluster-scope", ("pods", "events")),
     "namespace-scope": Setup((*_USER_NAMESPACES, "namespace-scope"), "namespace-scope"),
     "mixed-scope": Setup((*_USER_NAMESPACES, "mixed-scope"), "mixed-scope", ("pods",)),

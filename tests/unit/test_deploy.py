@@ -49,7 +49,7 @@ def test_values_give_the_plugin_with_valid_config(name):
     assert named == "kubespawner-reflector" or issubclass(named, ReflectorMixin)
 
     enable(c)  # It raises for a wrong option.
-    assert set(c.KubeSpawner) <= set(KubeSpawner.class_trait_names(config=True))
+    assert set(c.KubeSpawner) <= set(c.JupyterHub.spawner_class.class_trait_names(config=True))
     sections = {"JupyterHub", "KubeSpawner"} | {
         f"Resuming{kind}Reflector" for kind in ("", "Pod", "Event")
     }
@@ -59,6 +59,11 @@ def test_values_give_the_plugin_with_valid_config(name):
 def test_a_sites_own_spawner_is_kept():
     spawner_class = config_of(SETUPS["extra-config"]).JupyterHub.spawner_class
     assert spawner_class.get_env.__qualname__ == "SiteSpawner.get_env"
+
+
+def test_the_page_shows_the_suggested_values():
+    block = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/z2jh.md").read_text(), re.DOTALL)
+    assert yaml.safe_load(block[1]) == values_file("fail-early")
 
 
 def test_extra_file_is_our_config_file():
