@@ -98,3 +98,13 @@ groups:
         annotations:
           summary: An audit found {{ $labels.kind }} that the watch had missed
           description: The cache is correct again, and the Hub's log names some of the objects.
+
+      # The gauge leaves out pods while the cache is stale, which must not restart the wait.
+      - alert: ReflectorOrphanedPods
+        expr: max_over_time(jupyterhub_reflector_orphaned_pods[5m]) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} user pods have no server in the Hub"
+          description: They use resources, and may hold unsaved work. The Hub's log names each one.

@@ -87,6 +87,11 @@ CASES = {
         (6, PODS, series("audit_drift_total", "START 1x90")),
         (70, QUIET, series("audit_drift_total", "START 1x90")),
     ],
+    "ReflectorOrphanedPods": [
+        (21, {}, series("orphaned_pods", "START 2x30", kind=None)),
+        (21, {}, series("orphaned_pods", "START 2x8 0 0 2x30", kind=None)),
+        (21, QUIET, series("orphaned_pods", "START 2x5 0x30", kind=None)),
+    ],
 }
 
 

@@ -162,6 +162,11 @@ def test_queries_use_only_series_that_exist(name, families):
         assert set(grouping.split(", ")) <= known_labels
 
 
+def test_every_metric_has_a_panel(families):
+    shown = json.dumps(DASHBOARD["panels"])
+    assert [family.name for family in families if family.name not in shown] == []
+
+
 def test_docs_list_every_metric_and_alert(families):
     page = (ROOT / "docs/metrics.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| (gauge|counter|histogram) \|", page, re.MULTILINE)
