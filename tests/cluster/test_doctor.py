@@ -167,6 +167,15 @@ def test_helm_values_are_followed(doctor, proxy, namespace, account, no_watch):
     }
 
 
+def test_an_option_in_the_wrong_section(doctor, tmp_path, capfd, no_watch):
+    result = doctor(values={"hub": {"config": {"KubeSpawner": {"timeout_seconds": 120}}}})
+    option = result.check("config option")
+    assert option["status"] == "warning" and "c.ResumingReflector" in option["message"]
+
+    main(["doctor", "-f", str(tmp_path / "values.yaml")])
+    assert "No setting needs to change" not in capfd.readouterr().out
+
+
 def test_a_service_accounts_short_name_gets_a_hint(doctor, namespace):
     identity = doctor("-n", namespace, "--as", "hub").check("identity")
     assert identity["status"] == "warning"
