@@ -55,6 +55,7 @@ class Spawn:
         self._server = server
         self._spawner = server.spawner
         self._attempt = HubAttempt(server.spawner)
+        self._began, self._hub_timeout = time.monotonic(), server.spawner.start_timeout
         self._mark = object()
         self._secrets: list[str] = []
 
@@ -80,9 +81,7 @@ class Spawn:
         self._work.add_done_callback(self._finish)
         self._server.spawn = self
         self._server.enter(Phase.STARTING)
-        supervisor = asyncio.create_task(
-            self._supervise(time.monotonic(), self._spawner.start_timeout)
-        )
+        supervisor = asyncio.create_task(self._supervise())
         supervisor.add_done_callback(lambda _: self._work.cancel())
         return supervisor
 
@@ -93,7 +92,7 @@ class Spawn:
     def explain_late_failure(self, why: Why) -> None:
         """For a pod that was ready, and went down before the Hub's HTTP check had passed."""
         log, key = self._spawner.log, self._server.key
-        self._attempt.excuse(why.for_user, lambda: report.failed_to_start(log, key, why))
+        self._attempt.explain(why.for_user, False, lambda: report.failed_to_start(log, key, why))
 
     def _finish(self, work: asyncio.Future[Any]) -> None:
         if self._server.active_spawn is not self:
@@ -105,10 +104,17 @@ class Spawn:
             self._server.enter(Phase.RUNNING)
             shared(Monitor).add(self._server)
 
-    async def _supervise(self, began: float, hub_timeout: float) -> Any:
-        if why := await self._wait_for_work(began, hub_timeout):
+    async def _supervise(self) -> Any:
+        try:
+            why = await self._wait_for_work()
+        except asyncio.CancelledError:
+            if self._seconds_left <= 0:  # the loop was so busy that the Hub's timeout came first
+                self._report(self._why_late())
+            raise
+        if why:
+            message = self._report(why)
             await self.abandon()
-            raise SpawnTimedOut(self._report(why))
+            raise SpawnTimedOut(message)
         if self._work.cancelled():
             raise SpawnFailed(self._report(Why(Reason.STOPPED)))
         error = self._work.exception()
@@ -117,26 +123,34 @@ class Spawn:
         if error and error is self.retries.refusal:
             raise SpawnRefused(self._report(self._why_refused(error)), error)
         # KubeSpawner's own wait, in a site's copy of it, ends up to a tenth early.
-        is_late = time.monotonic() - began >= 0.9 * self._spawner.start_timeout
+        is_late = self._seconds_left <= self._timeout / 10
         if isinstance(error, asyncio.TimeoutError) and is_late and (why := self._why_waiting()):
             raise SpawnTimedOut(self._report(why))
         if error:  # such as from a site's hook. The Hub logs it and counts it
             report.SPAWN_FAILURES.labels(Reason.UNKNOWN.value).inc()
         return self._work.result()
 
-    async def _wait_for_work(self, began: float, hub_timeout: float) -> Why | None:
+    @property
+    def _timeout(self) -> float:
+        # A profile may change the option once the Hub has read it.
+        return min(self._hub_timeout, self._spawner.start_timeout)
+
+    @property
+    def _seconds_left(self) -> float:
+        lead = min(TIMEOUT_LEAD, self._timeout / 10)
+        return self._began + self._timeout - lead - time.monotonic()
+
+    async def _wait_for_work(self) -> Why | None:
         """Returns why to give up, if the work does not end in time."""
         since: dict[Reason, float] = {}
         while True:
-            # A profile may change these once the spawn is under way.
-            timeout = min(hub_timeout, self._spawner.start_timeout)
-            limits = view.spawn_limits(self._spawner)
-            left = began + timeout - min(TIMEOUT_LEAD, timeout / 10) - time.monotonic()
-            if (await asyncio.wait([self._work], timeout=max(0, min(left, LOOK_SECONDS))))[0]:
+            await asyncio.wait([self._work], timeout=max(0, min(self._seconds_left, LOOK_SECONDS)))
+            # An older Hub answers its own timeout with a stop, which cancels the work.
+            if self._seconds_left <= 0 and (self._work.cancelled() or not self._work.done()):
+                return self._why_late()
+            if self._work.done():
                 return None
-            if left <= LOOK_SECONDS:
-                unexplained = f"pod {self._server.key} did not start in {timeout} seconds"
-                return self._why_waiting() or Why(Reason.UNKNOWN, unexplained)
+            limits = view.spawn_limits(self._spawner)
             if limits and (why := self._why_waiting()):
                 now = time.monotonic()
                 since = {why.reason: since.get(why.reason, now)}
@@ -144,6 +158,10 @@ class Spawn:
                     return why
             else:
                 since = {}
+
+    def _why_late(self) -> Why:
+        unexplained = f"pod {self._server.key} did not start in {self._timeout} seconds"
+        return self._why_waiting() or Why(Reason.UNKNOWN, unexplained)
 
     def _why_waiting(self) -> Why | None:
         if outage := self.outage:
@@ -169,8 +187,7 @@ class Spawn:
 
     def _report(self, why: Why) -> str:
         report.failed_to_start(self._spawner.log, self._server.key, why)
-        if why.reason is not Reason.UNKNOWN:
-            self._attempt.excuse(why.for_user)
+        self._attempt.explain(why.for_user, counts=why.reason is Reason.UNKNOWN)
         return why.for_user
 
     # The pod

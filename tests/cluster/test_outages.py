@@ -193,3 +193,17 @@ def test_no_pod_is_left_behind(make_hub, proxy, cluster, namespace):
     wait_for(lambda: len(hub.lines("now that the API server answers")) == 2, "the late deletions")
     assert "deletionTimestamp" in pod_of(cluster, namespace, "stopped")["metadata"]
     assert pod_of(cluster, namespace, "replaced") == newer
+
+
+def test_a_timeout_keeps_its_cause_when_the_hubs_own_comes_first(make_hub, proxy):
+    hub = make_hub(
+        "import asyncio, time\n"
+        "c.Spawner.consecutive_failure_limit = 1\n"
+        "c.KubeSpawner.start_timeout = 4\n"
+        "c.Spawner.pre_spawn_hook = lambda _: asyncio.get_running_loop().call_later(3, time.sleep, 2)"
+    )
+    with proxy.outage():
+        hub.begin("ada")
+        assert "The cluster is not answering" in hub.failure("ada")
+    assert len(hub.lines("failed to start (outage)")) == 1
+    require_healthy(hub)

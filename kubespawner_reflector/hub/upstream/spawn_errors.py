@@ -54,29 +54,32 @@ class HubAttempt:
         self._spawner = spawner
         self._future: asyncio.Future[None] | None = spawner._spawn_future
         self._settings: dict[str, Any] = getattr(spawner.handler, "settings", {})
-        self._excuse: tuple[str, Callable[[], None]] | None = None
+        self._limit = spawner.consecutive_failure_limit
+        self._explanation: tuple[str, bool, Callable[[], None]] | None = None
 
-    def excuse(self, message: str, on_failure: Callable[[], None] = lambda: None) -> None:
-        """If the attempt fails, `message` says why, and the failure does not count."""
+    def explain(
+        self, message: str, counts: bool, on_failure: Callable[[], None] = lambda: None
+    ) -> None:
+        """If the attempt fails, the user reads `message`. The latest explanation holds."""
         if self._future is None or self._future.done():
             return
-        if self._excuse is None:
-            self._limit = self._spawner.consecutive_failure_limit
-            self._spawner.consecutive_failure_limit = 0
+        if self._explanation is None:
             # This runs straight after the Hub's own callback, which counts the failure.
             self._future.add_done_callback(self._settle)
-        self._excuse = message, on_failure
+        self._spawner.consecutive_failure_limit = self._limit if counts else 0
+        self._explanation = message, counts, on_failure
 
     def _settle(self, future: asyncio.Future[None]) -> None:
-        assert self._excuse
+        assert self._explanation
+        message, counts, on_failure = self._explanation
         self._spawner.consecutive_failure_limit = self._limit
         error: Any = None if future.cancelled() else future.exception()
         if error is None:
             return
         # JupyterHub 6 does not count a site's own HTTPError with a status below 500.
-        if getattr(error, "status_code", 500) >= 500 and self._settings.get("failure_count"):
+        was_counted = getattr(error, "status_code", 500) >= 500
+        if was_counted and not counts and self._settings.get("failure_count"):
             self._settings["failure_count"] -= 1
-        message, on_failure = self._excuse
         if not hasattr(error, "jupyterhub_message"):
             error.jupyterhub_message = message
         on_failure()
