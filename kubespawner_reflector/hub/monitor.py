@@ -27,7 +27,7 @@ class Monitor:
         self.servers: WeakValueDictionary[str, Server] = WeakValueDictionary()
         self._pool = shared(Pool)
         self._turns = Gate(POLLS_AT_ONCE)
-        self._queued: set[Server] = set()
+        self._needs_poll: dict[Server, bool] = {}
 
     def attach(self, engine: Engine) -> None:
         engine.on_change(partial(self._on_change, engine))
@@ -65,14 +65,20 @@ class Monitor:
 
     def _queue_poll(self, server: Server) -> None:
         # A poll before the Hub has added its callback would end the Hub's polling, and no more.
-        if server.has_poll_callback and server not in self._queued:
-            self._queued.add(server)
-            self._pool.start(self._take_turn(server))
+        if server.has_poll_callback:
+            if server not in self._needs_poll:
+                self._pool.start(self._take_turns(server))
+            self._needs_poll[server] = True
 
-    async def _take_turn(self, server: Server) -> None:
-        async with self._turns.enter(Ticket()):
-            self._queued.discard(server)
-            await asyncio.wait([self._pool.start(_poll(server))], timeout=LONGEST_TURN)
+    async def _take_turns(self, server: Server) -> None:
+        """One poll at a time for each server, and one more if its pod changes meanwhile."""
+        while self._needs_poll[server]:
+            async with self._turns.enter(Ticket()):
+                self._needs_poll[server] = False
+                poll = self._pool.start(_poll(server))
+                await asyncio.wait([poll], timeout=LONGEST_TURN)
+            await poll
+        del self._needs_poll[server]
 
 
 async def _poll(server: Server) -> None:
