@@ -43,14 +43,23 @@ _UNQUOTABLE_EVENTS = ("FailedPostStartHook", "FailedPreStopHook", "Unhealthy")
 def refined(why: Why | None, events: list[Object]) -> Why | None:
     """Some causes, such as a volume that cannot be mounted, show only in the latest event."""
     quotable = [event for event in events if event.get("reason") not in _UNQUOTABLE_EVENTS]
+    has_hook_failed = any(event.get("reason") == "FailedPostStartHook" for event in events)
+    if why and why.reason is Reason.CRASH_LOOP and has_hook_failed:
+        return Why(why.reason, f"a postStart hook failed, and {why.detail}")
     if why and why.reason is not Reason.SLOW:
         warnings = [event for event in quotable if event["type"] == "Warning"]
-        return Why(why.reason, _words(warnings[-1])) if warnings and not why.detail else why
+        return (
+            Why(why.reason, printable(warnings[-1]["message"]))
+            if warnings and not why.detail
+            else why
+        )
     # The scheduler's event can arrive after the kubelet's.
     latest = next((e for e in reversed(quotable) if e.get("reason") != "Scheduled"), None)
     if latest is None or (why and latest.get("reason") == "FailedScheduling"):
         return why
-    return Why(_EVENT_REASONS.get(latest.get("reason", ""), Reason.SLOW), _words(latest))
+    return Why(
+        _EVENT_REASONS.get(latest.get("reason", ""), Reason.SLOW), printable(latest["message"])
+    )
 
 
 def why_removed(status: Object, conditions: dict[str, Object]) -> Why | None:

@@ -43,5 +43,6 @@ def failed_to_start(log: Logger, key: str, why: Why) -> None:
 
 def _report(log: Logger, counter: Counter, key: str, what: str, why: Why) -> None:
     counter.labels(why.reason.value).inc()
-    detail = why.detail or "the cluster gives no details"
+    is_by_others = counter is DEATHS and why.reason is Reason.DELETED
+    detail = why.detail or ("not by this Hub" if is_by_others else "the cluster gives no details")
     log.warning("The server in pod %s %s (%s): %s", key, what, why.reason.value, detail)
