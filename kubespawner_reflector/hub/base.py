@@ -106,7 +106,7 @@ class ReflectorBase(KubeSpawner):  # type: ignore[misc]
         server, reflector = self._lifecycle, self.event_reflector
         # The Hub opens the progress stream before it calls `start()`, and reads it after.
         if server.active_spawn or self.pending == "spawn" or self._progress_readers:
-            return server.spawn.events.read(reflector) if server.spawn else []
+            return server.spawn.pod.events.read(reflector) if server.spawn else []
         return reflector.events_about(self.namespace, self.pod_name) if reflector else []
 
     def _get_reflector_key(self, kind: str) -> Key:

@@ -137,7 +137,7 @@ class _Poll:
             cached = engine.objects.get(self._key)
             if cached and cached["metadata"]["uid"] == server.uid:
                 return cached
-            return Absent.UNKNOWN if cached or server.spawn.may_have_pod else Absent.GONE
+            return Absent.UNKNOWN if cached or server.spawn.pod.may_exist else Absent.GONE
         return await engine.confirm(self._key)
 
     async def _poll_ended_pod(self, pod: PodState, is_cached: bool) -> int | None:

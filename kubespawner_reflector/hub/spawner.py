@@ -28,11 +28,8 @@ class ReflectorMixin(ReflectorBase):
         member = server.pool.get(self._get_reflector_key("pods"))
         # A Hub that starts polls every server. Waiting any deeper than here would leave so many
         # frames that the garbage collector stalls the loop.
-        if (
-            member
-            and (first_list := member.first_list())
-            and not (server.is_busy or server.is_stopping)
-        ):
+        is_awaited = server.is_busy or server.is_stopping
+        if member and not is_awaited and (first_list := member.first_list()):
             await first_list
         return await poll(server, super().poll)
 
@@ -74,12 +71,12 @@ class ReflectorMixin(ReflectorBase):
     async def _make_create_pod_request(self, pod: Any, request_timeout: float) -> Any:
         create = partial(super()._make_create_pod_request, pod, request_timeout)
         spawn = self._lifecycle.active_spawn
-        return await (spawn.create_pod(pod, create) if spawn else create())
+        return await (spawn.pod.create(pod, create) if spawn else create())
 
     def is_pod_running(self, pod: Object | None) -> Any:
         spawn = self._lifecycle.active_spawn
         if spawn and self._lifecycle.uid and workarounds.is_called_by_stock_start():
-            return spawn.wait_until_ready()
+            return spawn.pod.wait_until_ready()
         try:
             return super().is_pod_running(pod)
         except KeyError:
@@ -90,7 +87,7 @@ class ReflectorMixin(ReflectorBase):
     def _get_pod_url(self, pod: Object) -> Any:
         # KubeSpawner reads the cache again after the wait, and by then the pod may have no IP.
         spawn = self._lifecycle.active_spawn
-        return super()._get_pod_url((spawn and spawn.ready_pod) or pod)
+        return super()._get_pod_url((spawn and spawn.pod.when_ready) or pod)
 
     async def stop(self, *args: Any, **kwargs: Any) -> None:
         await stop(self._lifecycle, partial(super().stop, *args, **kwargs))

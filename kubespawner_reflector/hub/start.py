@@ -1,4 +1,4 @@
-"""One spawn: create the pod, know it by its uid, wait for it, and say why if it fails."""
+"""One spawn: run KubeSpawner's `start` under a time limit, and say why if it fails."""
 
 from __future__ import annotations
 
@@ -6,22 +6,18 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
 from contextvars import ContextVar, copy_context
 from typing import Any
 
 from jupyterhub.utils import maybe_future
 
-from ..errors import ReflectorError
 from ..runtime import shared
-from ..watch import Absent, Engine, Failure, Object, Status, failure_of, unmet_labels
+from ..watch import Failure
 from . import report
-from .causes import refined
-from .events import SpawnEvents
 from .monitor import Monitor
+from .new_pod import CannotStart, NewPod
 from .pod_state import Stage
 from .reasons import Reason, Why
-from .retries import Retries
 from .server import Phase, Server
 from .upstream import view
 from .upstream.spawn_errors import HubAttempt, SpawnFailed, SpawnRefused, SpawnTimedOut
@@ -29,35 +25,19 @@ from .upstream.spawn_errors import HubAttempt, SpawnFailed, SpawnRefused, SpawnT
 # When the Hub's own start_timeout fires, the user gets an empty message. So we are just ahead.
 TIMEOUT_LEAD = 0.5
 LOOK_SECONDS = 0.25
-# A right that was only just granted, as by a hook, takes a moment to apply.
-ATTEMPTS_AT_RIGHTS = 4
-RIGHTS_PATIENCE = 1.5
 
 # Marks the tasks that a spawn runs in. Connections inherit it, so it must not lead to the spawner.
 _mark: ContextVar[object] = ContextVar("spawn", default=None)
 
 
-class CannotStart(ReflectorError):
-    """Passes through a site's overrides. The Hub gets a SpawnFailed in its place."""
-
-    def __init__(self, why: Why) -> None:
-        super().__init__(why.for_user)
-        self.why = why
-
-
 class Spawn:
     def __init__(self, server: Server) -> None:
-        self.events = SpawnEvents()
-        self.ready_pod: Object | None = None
-        #: Whether a request to create the pod may have taken effect.
-        self.may_have_pod = False
-        self.retries = Retries(server, RIGHTS_PATIENCE, is_urgent=True)
+        self.pod = NewPod(server)
         self._server = server
         self._spawner = server.spawner
         self._attempt = HubAttempt(server.spawner)
         self._began, self._hub_timeout = time.monotonic(), server.spawner.start_timeout
         self._mark = object()
-        self._secrets: list[str] = []
 
     @property
     def is_caller(self) -> bool:
@@ -70,9 +50,7 @@ class Spawn:
         reflector = self._spawner.pod_reflector
         failure = reflector.engine.status.failure if reflector else None
         is_out = failure and not (failure.is_routine or failure.needs_operator)
-        return self.retries.outage or (failure if is_out else None)
-
-    # Supervision
+        return self.pod.retries.outage or (failure if is_out else None)
 
     def run(self, start: Callable[[], Any]) -> asyncio.Task[Any]:
         context = copy_context()
@@ -100,7 +78,7 @@ class Spawn:
         if work.cancelled() or work.exception():
             self._server.enter(Phase.FAILED)
         else:
-            self.ready_pod = None
+            self.pod.when_ready = None
             self._server.enter(Phase.RUNNING)
             shared(Monitor).add(self._server)
 
@@ -120,8 +98,8 @@ class Spawn:
         error = self._work.exception()
         if isinstance(error, CannotStart):
             raise SpawnFailed(self._report(error.why))
-        if error and error is self.retries.refusal:
-            raise SpawnRefused(self._report(self._why_refused(error)), error)
+        if error and error is self.pod.retries.refusal:
+            raise SpawnRefused(self._report(self.pod.why_refused(error)), error)
         # KubeSpawner's own wait, in a site's copy of it, ends up to a tenth early.
         is_late = self._seconds_left <= self._timeout / 10
         if isinstance(error, asyncio.TimeoutError) and is_late and (why := self._why_waiting()):
@@ -170,129 +148,16 @@ class Spawn:
         pod = self._server.cached_pod(reflector.engine) if reflector else None
         if pod is None or pod.uid != self._server.uid or pod.stage is Stage.READY:
             return None
-        return self._refined(pod.why)
-
-    def _refined(self, why: Why | None) -> Why | None:
-        return refined(why, self.events.read(self._spawner.event_reflector))
-
-    def _why_refused(self, refusal: Any) -> Why:
-        # A message about an invalid field, or from a webhook, may quote the manifest.
-        for secret in self._secrets:
-            if isinstance(refusal.body, bytes):
-                refusal.body = refusal.body.replace(secret.encode(), b"[hidden]")
-            elif refusal.body:
-                refusal.body = refusal.body.replace(secret, "[hidden]")
-        message = failure.message if (failure := failure_of(refusal)) else ""
-        return Why(Reason.QUOTA if "quota" in message else Reason.REFUSED, message)
+        return self.pod.refined_by_events(pod.why)
 
     def _report(self, why: Why) -> str:
         report.failed_to_start(self._spawner.log, self._server.key, why)
         self._attempt.explain(why.for_user, counts=why.reason is Reason.UNKNOWN)
         return why.for_user
 
-    # The pod
-
-    async def create_pod(self, pod: Any, create: Callable[[], Awaitable[bool]]) -> bool:
-        """Run KubeSpawner's `create`, and wait until the cache has this pod, not an earlier one."""
-        server, key = self._server, self._server.key
-        engine = await self._usable_pod_engine()
-        if unmet := unmet_labels(engine.resource.selector.labels, pod.metadata.labels or {}):
-            raise _unselected(
-                f"Pod {key} would lack the label {', '.join(unmet)}, so the pod reflector would "
-                "never see it. Add that to c.KubeSpawner.extra_labels, or correct "
-                "c.ResumingPodReflector.labels."
-            )
-        if events := self._spawner.event_reflector:
-            server.while_busy.enter_context(events.engine.keep_events_about(key))
-        self.events.before_pod(events, key)
-        self._secrets = view.secrets_in(pod)
-        server.pool.creations.tell(key)
-
-        server.uid, self.may_have_pod = None, True
-        try:
-            await self.retries.run(create)
-        finally:
-            self.may_have_pod = not self.retries.was_only_refused
-        engine.note_write(key)
-        if (reply := self.retries.reply) and reply.metadata:
-            uid, created = reply.metadata.uid, f"{reply.metadata.creation_timestamp:%FT%TZ}"
-        elif isinstance(answer := await engine.confirm(key, urgent=True), dict):
-            # A subclass has created it without `self.api`.
-            uid, created = answer["metadata"]["uid"], answer["metadata"]["creationTimestamp"]
-        else:
-            return False  # KubeSpawner tries again, and replaces the pod if there is one
-        server.uid = uid
-        self.events.follow_pod(key, uid, created)
-        await self._wait_for_pod(lambda pod: True)
-        return True
-
-    async def wait_until_ready(self) -> bool:
-        def is_ready(pod: Object) -> bool:
-            state = self._server.read(pod)
-            if state.is_terminating or state.stage in (Stage.ENDED, Stage.HOPELESS):
-                raise self._lost(state.why)
-            return self._spawner.is_pod_running(pod)
-
-        self.ready_pod = await self._wait_for_pod(is_ready)
-        return True
-
-    async def _usable_pod_engine(self) -> Engine:
-        """Don't create a pod that we could not follow."""
-        for _ in range(ATTEMPTS_AT_RIGHTS):
-            # Each call may fall back to the namespace's own reflector.
-            reflector = await view.watch_pods(self._spawner)
-            if await _proves_usable(reflector.engine) and reflector is self._spawner.pod_reflector:
-                return reflector.engine
-        raise CannotStart(Why(Reason.REFUSED, reflector.engine.status.problem or ""))
-
-    async def _wait_for_pod(self, condition: Callable[[Object], bool]) -> Object:
-        """Wait until the cache has our own pod, and `condition` holds."""
-        key, uid = self._server.key, self._server.uid
-        engine = (await view.watch_pods(self._spawner)).engine
-        async with aclosing(engine.follow(key)) as looks:
-            async for cached, answer in looks:
-                if cached and cached["metadata"]["uid"] == uid and condition(cached):
-                    return cached
-                if answer is Absent.GONE or engine.saw_deleted(key, uid):
-                    raise self._lost(self._server.why_gone)
-                if not isinstance(answer, Absent):
-                    self._require_visible(answer, engine)
-        raise ReflectorError("The pod reflector was stopped.")
-
-    def _require_visible(self, pod: Object, engine: Engine) -> None:
-        """A GET has found a pod of our name. Can the cache ever show it as ours?"""
-        state, selector = self._server.read(pod), engine.resource.selector
-        if state.uid != self._server.uid:
-            raise self._lost(Why(Reason.DELETED, "another pod has taken its name"))
-        if unmet := unmet_labels(selector.labels, pod["metadata"].get("labels") or {}):
-            raise _unselected(f"The pod has lost the label {', '.join(unmet)}.")
-        # Fields such as spec.nodeName are filled in as the pod starts.
-        if state.stage is not Stage.STARTING and not selector.matches(pod):
-            raise _unselected(f"The pod lacks the fields {selector.params()['fieldSelector']}.")
-
-    def _lost(self, why: Why | None) -> CannotStart:
-        return CannotStart(self._refined(why) or Why(Reason.UNKNOWN))
-
-
-def _unselected(detail: str) -> CannotStart:
-    return CannotStart(Why(Reason.UNSELECTED, detail))
-
 
 async def spawn_request(
     server: Server, request: Callable[[], Awaitable[Any]], is_question: bool = False
 ) -> Any:
     spawn = server.active_spawn
-    return await (spawn.retries.run(request, is_question) if spawn else request())
-
-
-async def _proves_usable(engine: Engine) -> bool:
-    """Wait until it has tried a watch, or is refused anew. While lists hang, GETs will do."""
-    failures = engine.status.failure_count
-
-    def is_decided(status: Status) -> bool:
-        if status.refusal:
-            return status.failure_count > failures
-        return status.has_watched or status.failure is not None
-
-    await engine.until(is_decided, RIGHTS_PATIENCE)
-    return not engine.status.refusal
+    return await (spawn.pod.retries.run(request, is_question) if spawn else request())

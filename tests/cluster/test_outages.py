@@ -200,7 +200,8 @@ def test_a_timeout_keeps_its_cause_when_the_hubs_own_comes_first(make_hub, proxy
         "import asyncio, time\n"
         "c.Spawner.consecutive_failure_limit = 1\n"
         "c.KubeSpawner.start_timeout = 4\n"
-        "c.Spawner.pre_spawn_hook = lambda _: asyncio.get_running_loop().call_later(3, time.sleep, 2)"
+        "def stall_later(spawner): asyncio.get_running_loop().call_later(3, time.sleep, 2)\n"
+        "c.Spawner.pre_spawn_hook = stall_later"
     )
     with proxy.outage():
         hub.begin("ada")
