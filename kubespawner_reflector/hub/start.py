@@ -68,7 +68,7 @@ class Spawn:
         await asyncio.wait([self._work])
 
     def explain_late_failure(self, why: Why) -> None:
-        """For a pod that was ready, and went down before the Hub's HTTP check had passed."""
+        """In case the Hub fails the spawn itself, as when its HTTP check finds no server."""
         log, key = self._spawner.log, self._server.key
         self._attempt.explain(why.for_user, False, lambda: report.failed_to_start(log, key, why))
 
@@ -88,6 +88,8 @@ class Spawn:
         except asyncio.CancelledError:
             if self._seconds_left <= 0:  # the loop was so busy that the Hub's timeout came first
                 self._report(self._why_late())
+            elif why := self._why_waiting():  # a subclass's `start` may have used up some time
+                self.explain_late_failure(why)
             raise
         if why:
             message = self._report(why)
