@@ -8,9 +8,10 @@ from typing import NamedTuple
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from sandbox.hub import Hub
 from sandbox.real_nodes.cluster import pod_name
 from sandbox.service import wait_for
+
+from .cluster.real_hub import ChartHub
 
 
 class Failure(NamedTuple):
@@ -70,18 +71,21 @@ def user_of(case):
     return pod_name(case).removeprefix("jupyter-")
 
 
-class HubUnderTest(Hub):
+class HubUnderTest(ChartHub):
     """Each case is a user."""
 
     def __init__(self, kubeconfig, namespace, config, patience, **options):
         config = f"{CONFIG}c.KubeSpawner.namespace = {namespace!r}\n{config}"
         super().__init__(kubeconfig, config, **options)
         self.namespace, self.patience = namespace, patience
+        self._progress = {}
 
     def begin(self, case, **options):
         """Ask for a server, whose spawner gets `options` as attributes."""
-        self.api("POST", f"users/{user_of(case)}")
-        self.api("POST", f"users/{user_of(case)}/server", json=options)
+        super().begin(user_of(case), **options)
+        # As a browser does. A Hub refuses the stream while it cleans up after a failure.
+        self._progress[case] = self.progress(user_of(case))
+        next(self._progress[case])
 
     def counts(self):
         """Returns a function that tells how a counter has grown since now, by reason."""
@@ -119,7 +123,7 @@ class HubUnderTest(Hub):
     def check_failed_start(self, case, failure=None):
         """Follow the spawn to its end, and return what the user was told."""
         failure = failure or FAILED_STARTS[case]
-        *_, last = self.progress(user_of(case))
+        *_, last = self._progress[case]
         assert last.get("failed"), (case, last)
         message = last["message"].removeprefix("Spawn failed: ")
         assert re.search(failure.names, message), (case, message)
@@ -150,10 +154,14 @@ class HubUnderTest(Hub):
         path = f"/user/{user_of(case)}/"
         self._wait(lambda: self.get(path).text == ip, case, f"the proxy to lead to {ip}")
 
+    def unexpected_errors(self):
+        """The log's tracebacks, except an older Hub's for a failed spawn."""
+        records = re.split(r"^(?=\[[A-Z] \d)", self.log(), flags=re.MULTILINE)
+        return [r for r in records if "Traceback" in r and "spawn_errors.Spawn" not in r]
+
     def _wait(self, condition, case, what):
         try:
             return wait_for(condition, what, self.patience)
         except TimeoutError as error:
-            lines = [line for line in self.log().splitlines() if user_of(case) in line]
-            news = "\n".join(line for line in lines if " GET /hub/" not in line)
+            news = "\n".join(line for line in self.lines(user_of(case)) if " GET /hub/" not in line)
             raise AssertionError(f"{case}: {error}. The Hub's log has:\n{news}") from None

@@ -47,4 +47,4 @@ def hub(cluster, tmp_path_factory):
     }
     with HubUnderTest(cluster.options.kubeconfig, cluster.namespace, CONFIG, 240, **options) as hub:
         yield hub
-    assert "Traceback" not in hub.log()
+    assert hub.unexpected_errors() == []
