@@ -1,21 +1,24 @@
-"""Start three users' servers on a real Hub and API server, then take the API server away."""
+"""Start servers on a real Hub and API server, then meet a bad image, an eviction and an outage."""
 
 import argparse
 import signal
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 
-from .client import ApiError, write_kubeconfig
+from .client import ApiError, Client, write_kubeconfig
 from .control_plane import ControlPlane
 from .fault_proxy import FaultProxy
 from .hub import Hub
-from .kubelet import Kubelet
+from .kubelet import Kubelet, evict
+from .objects import Object
 from .processes import scratch_dir
 from .service import wait_for
 
 USERS = ("ada", "grace", "linus")
+EVICTED_USER, UNLUCKY_USER = "linus", "alan"
 OUTAGE_SECONDS = 8
 STALE, FRESH = "cache is stale", "cache is fresh again"
 
@@ -25,6 +28,16 @@ c.KubeSpawner.enable_user_namespaces = True
 c.KubeSpawner.user_namespace_template = "user-{{username}}"
 c.Spawner.poll_interval = 1
 c.Spawner.http_timeout = 90
+c.Spawner.consecutive_failure_limit = 5
+
+def poll_one_user_rarely(spawner):
+    if spawner.user.name == {evicted_user!r}:
+        spawner.poll_interval = 3600
+
+c.Spawner.pre_spawn_hook = poll_one_user_rarely
+"""
+PLUGIN_CONFIG = """\
+c.KubeSpawner.fail_spawn_after_seconds = {"image_pull": 3}
 """
 
 
@@ -33,23 +46,41 @@ def say(text: str = "") -> None:
     print("".join(c for c in text if c.isprintable() or c == "\n"), flush=True)
 
 
-def start_sandbox(stack: ExitStack, spawner: str) -> tuple[Hub, FaultProxy]:
+def start_sandbox(stack: ExitStack, stock: bool) -> tuple[Hub, FaultProxy, Client]:
     say("Starting etcd, kube-apiserver and a stand-in kubelet")
     plane = stack.enter_context(ControlPlane())
-    stack.enter_context(Kubelet(plane.client, run_servers=True, ready_after=1))
+    kubelet = stack.enter_context(Kubelet(plane.client, run_servers=True, ready_after=1))
+    kubelet.play(f"jupyter-{UNLUCKY_USER}", "missing_image", speed=2)
     proxy = stack.enter_context(FaultProxy(plane.url, plane.ca_file))
     directory = stack.enter_context(scratch_dir("demo"))
     kubeconfig = write_kubeconfig(directory / "kubeconfig", proxy.url, plane.token)
+    spawner = "kubespawner.KubeSpawner" if stock else "kubespawner-reflector"
+    config = CONFIG.format(spawner=spawner, evicted_user=EVICTED_USER)
     say(f"Starting JupyterHub with spawner_class = {spawner!r}")
-    return stack.enter_context(Hub(kubeconfig, CONFIG.format(spawner=spawner))), proxy
+    hub = stack.enter_context(Hub(kubeconfig, config if stock else config + PLUGIN_CONFIG))
+    return hub, proxy, plane.client
+
+
+def show_progress(steps: Iterable[Object], until: str | None = None) -> None:
+    for step in steps:
+        percent = f"{step['progress']:3.0f}%" if "progress" in step else ""
+        say(f"  {percent:4}  {step.get('message', '')}")
+        if until and until in step.get("message", ""):
+            return
+
+
+def show_log(hub: Hub, phrase: str) -> None:
+    def lines() -> list[str]:
+        return [line for line in hub.log().splitlines() if phrase in line]
+
+    say(f"  The Hub's log: {wait_for(lines, f'{phrase!r} in the log')[0]}")
 
 
 def start_servers(hub: Hub) -> None:
     for user in USERS:
         say(f"\nStarting {user}'s server in the namespace user-{user}")
         hub.spawn(user)
-        for event in hub.progress(user):
-            say(f"  {event.get('progress', 0):3.0f}%  {event.get('message', '')}")
+        show_progress(hub.progress(user))
         hub.wait_ready(user)
 
 
@@ -61,8 +92,26 @@ def visit(hub: Hub, user: str) -> None:
     say(f"  {response.json()}")
 
 
+def fail_a_spawn(hub: Hub) -> None:
+    say(f"\n{UNLUCKY_USER}'s image cannot be pulled: the pod replays what a real one did")
+    hub.spawn(UNLUCKY_USER)
+    show_progress(hub.progress(UNLUCKY_USER))
+    show_log(hub, "failed to start (")
+
+
+def evict_a_server(hub: Hub, cluster: Client) -> None:
+    say(f"\nEvicting {EVICTED_USER}'s pod, which the Hub polls only once an hour")
+    (pod,) = cluster.pods(f"user-{EVICTED_USER}")
+    began = time.monotonic()
+    evict(cluster, pod)
+    wait_for(lambda: hub.server(EVICTED_USER) is None, "the Hub to learn of the eviction")
+    say(f"  The server shut down, and the Hub knew, within {time.monotonic() - began:.1f} s")
+    show_log(hub, "died (")
+
+
 def require_running(hub: Hub) -> None:
-    if lost := [user for user in USERS if not (hub.server(user) or {}).get("ready")]:
+    others = [user for user in USERS if user != EVICTED_USER]
+    if lost := [user for user in others if not (hub.server(user) or {}).get("ready")]:
         raise RuntimeError(f"The Hub no longer reports a running server for {', '.join(lost)}")
 
 
@@ -75,11 +124,16 @@ def survive_outage(hub: Hub, proxy: FaultProxy) -> None:
         return [line for line in hub.log()[log_offset:].splitlines() if phrase in line]
 
     with proxy.outage():
-        time.sleep(OUTAGE_SECONDS)
+        ends = time.monotonic() + OUTAGE_SECONDS
+        say(f"  {EVICTED_USER} presses Start")
+        hub.spawn(EVICTED_USER)
+        progress = hub.progress(EVICTED_USER)
+        show_progress(progress, until="not answering")
+        time.sleep(max(0, ends - time.monotonic()))
         wait_for(lambda: logged(STALE), f"{STALE!r} in the Hub's log", timeout=30)
     for line in logged(STALE):
         say(f"  {line}")
-    say(f"  The Hub still reports all {len(USERS)} servers as running")
+    say("  The Hub still reports the other servers as running")
 
     say("\nThe API server is back; waiting for the Hub's next retry")
     wait_for(
@@ -87,10 +141,14 @@ def survive_outage(hub: Hub, proxy: FaultProxy) -> None:
     )
     for line in logged(FRESH):
         say(f"  {line}")
+    say(f"  {EVICTED_USER}'s spawn goes on")
+    show_progress(progress)
+    hub.wait_ready(EVICTED_USER)
 
 
 def keep_running(hub: Hub) -> None:
     say(f"\nOpen {hub.url} and log in as {USERS[0]} with the password {hub.password}")
+    say(f"Log in as {UNLUCKY_USER} to see a spawn fail")
     say("Press Ctrl-C to stop")
     with suppress(KeyboardInterrupt):
         while hub.running:
@@ -118,11 +176,12 @@ def report_requests(proxy: FaultProxy) -> None:
 
 def run(stock: bool, keep: bool) -> None:
     with ExitStack() as stack:
-        spawner = "kubespawner.KubeSpawner" if stock else "kubespawner-reflector"
-        hub, proxy = start_sandbox(stack, spawner)
+        hub, proxy, cluster = start_sandbox(stack, stock)
         start_servers(hub)
         visit(hub, USERS[0])
         if not stock:
+            fail_a_spawn(hub)
+            evict_a_server(hub, cluster)
             survive_outage(hub, proxy)
         if keep:
             keep_running(hub)
@@ -133,7 +192,7 @@ def run(stock: bool, keep: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m sandbox.demo", description=__doc__)
     parser.add_argument("--keep", action="store_true", help="stay up for a browser until Ctrl-C")
-    parser.add_argument("--stock", action="store_true", help="use KubeSpawner, with no outage")
+    parser.add_argument("--stock", action="store_true", help="use KubeSpawner, with no mishaps")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
