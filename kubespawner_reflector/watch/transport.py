@@ -138,6 +138,11 @@ class Transport:
         `patience` limits each silence and `total` the whole request. Raises RequestFailed.
         """
         silence, whole = (limit if limit < math.inf else None for limit in (patience, total))
+        headers = dict(self._headers)
+        if "watch" in params:
+            # Kubernetes 1.37 would send a gzip member for each flush, and aiohttp before 3.14
+            # stops after the first.
+            headers["Accept-Encoding"] = "identity"
         response = None
         accepted = False
         try:
@@ -146,7 +151,7 @@ class Transport:
                 path,
                 "GET" if body is None else "POST",
                 query_params=list(params.items()),
-                header_params=dict(self._headers),
+                header_params=headers,
                 body=body,
                 auth_settings=["BearerToken"],
                 _preload_content=False,
