@@ -11,6 +11,8 @@ from .failures import RequestFailed, classify, malformed
 
 Object = dict[str, Any]
 T = TypeVar("T")
+#: An object read two levels deep, which is enough to find its managedFields in a single pass.
+_Outline = dict[str, dict[str, Raw] | list[Raw] | str | int | float | bool | None]
 
 _END_OF_INITIAL_EVENTS = "k8s.io/initial-events-end"
 
@@ -64,12 +66,14 @@ class _Reference(msgspec.Struct, gc=False):
 
 class _Identity(msgspec.Struct, rename="camel", gc=False):
     metadata: _Metadata
-    involved_object: _Reference | None = None
+    involved_object: _Reference | None
+    kind: str | None
+    api_version: str | None
 
 
 class _Frame(msgspec.Struct, gc=False):
     type: str
-    object: Raw
+    object: _Outline
 
 
 class _BookmarkMetadata(msgspec.Struct, rename="camel"):
@@ -81,27 +85,30 @@ class _BookmarkObject(msgspec.Struct):
     metadata: _BookmarkMetadata
 
 
-_fields = msgspec.json.Decoder(dict[str, Raw])
-_text = msgspec.json.Decoder(str)
+_encode = msgspec.json.Encoder().encode
+_outline = msgspec.json.Decoder(_Outline)
 _identity = msgspec.json.Decoder(_Identity)
 _frame = msgspec.json.Decoder(_Frame)
 _bookmark = msgspec.json.Decoder(_BookmarkObject)
 
 
 def parse_item(data: bytes | bytearray | Raw, expected_kind: str | None = None) -> Item:
-    fields = decode(_fields, data, "an object")
-    kind, api_version = (
-        decode(_text, fields.pop(name), "an object") if name in fields else None
-        for name in ("kind", "apiVersion")
-    )
+    return _item(decode(_outline, data, "an object"), expected_kind)
+
+
+def _item(fields: _Outline, expected_kind: str | None) -> Item:
+    if isinstance(metadata_fields := fields.get("metadata"), dict):
+        metadata_fields.pop("managedFields", None)
+    head = {
+        "metadata": metadata_fields,
+        "involvedObject": fields.get("involvedObject"),
+        "kind": fields.pop("kind", None),
+        "apiVersion": fields.pop("apiVersion", None),
+    }
+    identity = decode(_identity, _encode(head), "an object")
+    metadata, about, kind = identity.metadata, identity.involved_object, identity.kind
     if expected_kind and kind and kind != expected_kind:
         raise malformed(f"not a {expected_kind}")
-    metadata_fields = decode(_fields, fields.get("metadata", b""), "an object")
-    metadata_fields.pop("managedFields", None)
-    body = msgspec.json.encode({**fields, "metadata": metadata_fields})
-
-    identity = decode(_identity, body, "an object")
-    metadata, about = identity.metadata, identity.involved_object
     if not (metadata.name and metadata.resource_version):
         raise malformed("an object without a name or a resourceVersion")
     return Item(
@@ -111,8 +118,8 @@ def parse_item(data: bytes | bytearray | Raw, expected_kind: str | None = None) 
         terminating=metadata.deletion_timestamp is not None,
         subject=object_key(about.namespace or metadata.namespace, about.name) if about else None,
         kind=kind,
-        api_version=api_version,
-        body=body,
+        api_version=identity.api_version,
+        body=_encode(fields),
     )
 
 
@@ -137,13 +144,13 @@ def parse_frame(line: bytes | bytearray, expected_kind: str | None = None) -> Fr
     """Read one line of a watch. An ERROR frame raises, as does anything unreadable."""
     frame = decode(_frame, line, "a watch frame")
     if frame.type in ("ADDED", "MODIFIED", "DELETED"):
-        return Changed(frame.type, parse_item(frame.object, expected_kind))
+        return Changed(frame.type, _item(frame.object, expected_kind))
     if frame.type == "BOOKMARK":
-        metadata = decode(_bookmark, frame.object, "a bookmark").metadata
+        metadata = decode(_bookmark, _encode(frame.object), "a bookmark").metadata
         if not metadata.resource_version:
             raise malformed("a bookmark without a resourceVersion")
         marker = (metadata.annotations or {}).get(_END_OF_INITIAL_EVENTS)
         return Bookmark(metadata.resource_version, ends_initial_events=marker == "true")
     if frame.type == "ERROR":
-        raise RequestFailed(classify(None, bytes(frame.object)))
+        raise RequestFailed(classify(None, _encode(frame.object)))
     raise malformed("a watch frame of an unknown type")

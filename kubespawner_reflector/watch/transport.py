@@ -192,10 +192,9 @@ class _Chunks(AsyncIterator[bytes]):
         self._pacer = Pacer()
 
     async def __anext__(self) -> bytes:
-        if chunk := self._content.read_nowait(CHUNK_BYTES):
-            await self._pacer.pace()
-        elif chunk := await self._content.read(CHUNK_BYTES):
-            self._pacer.restart()
-        else:
+        chunk = await self._content.read(CHUNK_BYTES)
+        if not chunk:
             raise StopAsyncIteration
+        if len(chunk) == CHUNK_BYTES:  # a shorter one has emptied the buffer
+            await self._pacer.pace()
         return chunk
