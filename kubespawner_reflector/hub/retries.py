@@ -27,8 +27,8 @@ class Retries:
         self.refusal: BaseException | None = None
         #: Whether the last request was refused, and no attempt at it can have taken effect.
         self.was_only_refused = False
-        #: The API server's reply to the last request, if it went through `spawner.api`.
-        self.reply: Any = None
+        #: The pod that the last request created, if it went through `spawner.api`.
+        self.created_pod: Any = None
         self._server = server
         self._refusal_patience = refusal_patience
         self._is_urgent = is_urgent
@@ -55,12 +55,13 @@ class Retries:
             failure = failure_of(cause) if cause else None
             now = time.monotonic()
 
-            self.outage = failure if failure and _is_outage(failure) else None
+            # KubeSpawner takes any 404 for "gone", also a gateway's.
+            if is_done and not (failure and failure.code == 404 and is_outage(failure)):
+                self.outage, self.created_pod = None, request.created_pod
+                return result
+            self.outage = failure if failure and is_outage(failure) else None
             if self.outage:
                 refused_at, met_outage = math.inf, True
-            elif is_done:
-                self.reply = request.reply
-                return result
             elif cause and failure and (error or failure.code not in (404, 409)):
                 refused_at = min(refused_at, now)
                 patience = max(self._refusal_patience, STARTUP_SECONDS * met_outage)
@@ -74,7 +75,7 @@ class Retries:
                 pass
 
 
-def _is_outage(failure: Failure) -> bool:
+def is_outage(failure: Failure) -> bool:
     if failure.code == 404:
         return failure.missing_name is None  # the API server's own 404 names what is missing
     # A webhook chooses its own status, and one that is down gives 500.

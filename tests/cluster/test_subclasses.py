@@ -1,8 +1,10 @@
 """Spawner subclasses that were written for stock KubeSpawner keep working."""
 
 import asyncio
+from contextlib import suppress
 
-from kubernetes_asyncio.client import V1DeleteOptions
+import pytest
+from kubernetes_asyncio.client import ApiException, V1DeleteOptions
 from kubespawner import KubeSpawner
 from kubespawner.spawner import PodReflector
 from traitlets.config import Config
@@ -145,3 +147,20 @@ async def test_a_spawner_override_that_is_hidden_gets_one_warning(make_spawner, 
         make_spawner(cls=cls)
     (warning,) = logged(caplog)
     assert "Site.events is hidden by ReflectorMixin" in warning
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_sites_further_requests_are_its_own_affair(make_spawner, proxy, kubelet, fails):
+    class Site(KubeSpawner):
+        async def _make_create_pod_request(self, pod, request_timeout):
+            created = await super()._make_create_pod_request(pod, request_timeout)
+            with suppress(ApiException):
+                await self.api.create_namespaced_config_map(
+                    self.namespace, {"metadata": {"name": "a"}}
+                )
+            return created
+
+    if fails:
+        proxy.inject(Respond(500), resource="configmaps")
+    assert await make_spawner(cls=enabled(Site), start_timeout=10).start()
+    assert len(proxy.seen("create", "pods")) == 1

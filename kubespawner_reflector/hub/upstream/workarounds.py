@@ -35,8 +35,8 @@ class Request:
 
     is_retry: bool
     is_over: bool = False
-    #: For a new pod, only the reply tells it from an earlier one of the same name.
-    reply: Any = None
+    #: Only this reply tells a new pod from an earlier one of the same name.
+    created_pod: Any = None
     error: BaseException | None = None
 
 
@@ -76,18 +76,21 @@ class _ObservedApi:
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._api, name)
         is_request = name.startswith(("create_", "delete_", "read_"))
-        return partial(self._observe, member) if is_request else member
+        return partial(self._observe, name) if is_request else member
 
-    async def _observe(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+    async def _observe(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         request = self._request
         try:
-            request.reply, request.error = await method(*args, **kwargs), None
+            reply = await getattr(self._api, name)(*args, **kwargs)
         except BaseException as error:
             # KubeSpawner's time limit on a request shows here as a cancellation.
             is_timeout = isinstance(error, asyncio.CancelledError)
             request.error = asyncio.TimeoutError() if is_timeout else error
             raise
-        return request.reply
+        request.error = None
+        if name == "create_namespaced_pod":
+            request.created_pod = reply
+        return reply
 
 
 class ObservableApi:
