@@ -18,6 +18,7 @@ from .monitor import Monitor
 from .new_pod import CannotStart, NewPod
 from .pod_state import Stage
 from .reasons import Reason, Why
+from .retries import is_outage
 from .server import Phase, Server
 from .upstream import view
 from .upstream.spawn_errors import HubAttempt, SpawnFailed, SpawnRefused, SpawnTimedOut
@@ -49,7 +50,7 @@ class Spawn:
         """Why the spawn cannot go on, if that is for want of the API server."""
         reflector = self._spawner.pod_reflector
         failure = reflector.engine.status.failure if reflector else None
-        is_out = failure and not (failure.is_routine or failure.needs_operator)
+        is_out = failure and is_outage(failure) and not failure.is_routine
         return self.pod.retries.outage or (failure if is_out else None)
 
     def run(self, start: Callable[[], Any]) -> asyncio.Task[Any]:

@@ -91,9 +91,7 @@ class Deletion:
         self._send = send
         self._log = server.spawner.log
         self._is_late = False
-        self._retries = Retries(
-            server, server.spawner.k8s_api_request_retry_timeout, is_urgent=False
-        )
+        self._retries = Retries(server, is_for_spawn=False)
         self._task = server.pool.start(self._run())
 
     async def wait(self, timeout: float) -> bool:

@@ -146,6 +146,9 @@ async def test_a_pod_left_behind_is_replaced(make_spawner, cluster, kubelet):
     assert spawner.pod_id != previous["metadata"]["uid"]
 
 
+WEBHOOK_DOWN = Respond(500, {"kind": "Status", "message": 'failed calling webhook "a": refused'})
+
+
 def relabel(cluster, pod):
     cluster.patch(objects.object_path(pod), {"metadata": {"labels": {"component": "other"}}})
 
@@ -265,7 +268,9 @@ async def test_a_stop_waits_for_a_pod_that_was_never_cached(make_spawner, proxy,
 
 
 @pytest.mark.parametrize(
-    "fault", [Respond(401), Respond(403), Respond(404, "<html>"), Respond(200, {})], ids=str
+    "fault",
+    [Respond(401), Respond(403), Respond(404, "<html>"), Respond(200, {}), WEBHOOK_DOWN],
+    ids=str,
 )
 async def test_one_bad_answer_to_a_delete_leaves_no_pod(make_spawner, proxy, cluster, fault):
     spawner = make_spawner()
@@ -359,3 +364,10 @@ async def test_overlapping_stops_both_end(make_spawner, proxy, cluster):
     await asyncio.gather(*stops)
     assert spawner._lifecycle.phase is Phase.ENDED
     assert not spawner.pod_reflector.engine.is_in_use
+
+
+async def test_a_spawn_waits_out_a_gateways_404s(make_spawner, proxy, kubelet):
+    with proxy.outage(404):
+        starting = make_spawner().start()
+        await until(lambda: len(proxy.seen("create")) > 1 or starting.done())
+    assert await starting
