@@ -10,8 +10,9 @@ from kubespawner.spawner import PodReflector
 from traitlets.config import Config
 
 from kubespawner_reflector import ReflectorMixin, ResumingPodReflector, enable
+from sandbox import objects
 from sandbox.faults import Respond
-from sandbox.kubelet import bind, set_running
+from sandbox.kubelet import bind, set_running, set_terminated
 
 from .helpers import begin_spawn, logged, run_pod, until
 
@@ -164,3 +165,22 @@ async def test_a_sites_further_requests_are_its_own_affair(make_spawner, proxy, 
         proxy.inject(Respond(500), resource="configmaps")
     assert await make_spawner(cls=enabled(Site), start_timeout=10).start()
     assert len(proxy.seen("create", "pods")) == 1
+
+
+@pytest.mark.parametrize("mix", [enabled, lambda site: type("Mixed", (ReflectorMixin, site), {})])
+async def test_the_rest_of_a_sites_stop_runs_when_the_pod_lingers(make_spawner, cluster, mix):
+    cleaned = []
+
+    class Site(KubeSpawner):
+        async def stop(self, now=False):
+            await super().stop(now)
+            cleaned.append(now)
+
+    spawner = make_spawner(cls=mix(Site), start_timeout=600)
+    path = objects.object_path(pod := run_pod(cluster, spawner))
+    cluster.patch(path, {"metadata": {"finalizers": ["a.org/hold"]}})
+    set_terminated(cluster, pod, exit_code=3)
+    assert await spawner.poll() == 3
+    assert cleaned == [True]
+    await until(lambda: "deletionTimestamp" in cluster.get(path)["metadata"])
+    cluster.patch(path, {"metadata": {"finalizers": None}})
