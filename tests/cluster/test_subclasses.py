@@ -184,3 +184,15 @@ async def test_the_rest_of_a_sites_stop_runs_when_the_pod_lingers(make_spawner, 
     assert cleaned == [True]
     await until(lambda: "deletionTimestamp" in cluster.get(path)["metadata"])
     cluster.patch(path, {"metadata": {"finalizers": None}})
+
+
+async def test_a_sites_poll_may_stop_the_server_itself(make_spawner, cluster):
+    class Site(KubeSpawner):
+        async def poll(self):
+            assert await super().poll() is None
+            await self.stop()
+            return 9
+
+    spawner = make_spawner(cls=enabled(Site))
+    run_pod(cluster, spawner)
+    assert await spawner.poll() == 9
