@@ -97,7 +97,8 @@ class Spawn:
             await self.abandon()
             raise SpawnTimedOut(message)
         if self._work.cancelled():
-            raise SpawnFailed(self._report(Why(Reason.STOPPED)))
+            why = self._why_waiting() if self._spawner.pending == "stop" else None
+            raise SpawnFailed(self._report(why or Why(Reason.STOPPED)))
         error = self._work.exception()
         if isinstance(error, CannotStart):
             raise SpawnFailed(self._report(error.why))
@@ -149,6 +150,8 @@ class Spawn:
             return Why(Reason.OUTAGE, outage.message)
         reflector = self._spawner.pod_reflector
         pod = self._server.cached_pod(reflector.engine) if reflector else None
+        if pod and pod.uid != self._server.uid and pod.is_terminating:
+            return Why(Reason.SLOW, "the previous pod of this name is still being deleted")
         if pod is None or pod.uid != self._server.uid or pod.stage is Stage.READY:
             return None
         return self.pod.refined_by_events(pod.why)

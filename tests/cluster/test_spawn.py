@@ -21,6 +21,7 @@ from .helpers import (
     begin_spawn,
     caught_up,
     counter,
+    key_of,
     logged,
     polled_as_running,
     read_rights,
@@ -371,3 +372,24 @@ async def test_a_spawn_waits_out_a_gateways_404s(make_spawner, proxy, kubelet):
         starting = make_spawner().start()
         await until(lambda: len(proxy.seen("create")) > 1 or starting.done())
     assert await starting
+
+
+async def test_a_timeout_names_an_earlier_pod_that_will_not_go(make_spawner, cluster):
+    spawner = make_spawner(start_timeout=4)
+    path = objects.object_path(run_pod(cluster, spawner))
+    cluster.patch(path, {"metadata": {"finalizers": ["a.org/hold"]}})
+    with pytest.raises(asyncio.TimeoutError, match="previous pod of this name"):
+        await spawner.start()
+    cluster.patch(path, {"metadata": {"finalizers": None}})
+
+
+async def test_a_stop_deletes_a_replacement_that_is_not_ready(make_spawner, cluster):
+    spawner = make_spawner()
+    first = run_pod(cluster, spawner)
+    await polled_as_running(spawner)
+    cluster.remove(first)
+    uid = add_pod(cluster, spawner.namespace, spawner.pod_name)["metadata"]["uid"]
+    await spawner.pod_reflector.wait_for(key_of(first), lambda p: p and p["metadata"]["uid"] == uid)
+    assert await spawner.poll() is None
+    await spawner.stop()
+    assert cluster.pod(spawner.namespace, spawner.pod_name) is None
