@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from .binaries import DEFAULT_KUBERNETES, program
 from .client import ApiError, Client
 from .processes import LOOPBACK, Process, clean_env, free_port, scratch_dir
+from .replica import Replica
 from .service import Service
 
 # 100,000 pods of 9 kB, with their history and events, would overflow the default of 2 GiB.
@@ -35,7 +36,8 @@ class ControlPlane(Service):
         self._apiserver_flags = apiserver_flags
         self._port = free_port()
         self.url = f"https://{LOOPBACK}:{self._port}"
-        self._etcd_url = f"http://{LOOPBACK}:{free_port()}"
+        self._etcd_port = free_port()
+        self._etcd_url = f"http://{LOOPBACK}:{self._etcd_port}"
         peer_url = f"http://{LOOPBACK}:{free_port()}"
         self._listen_peer_flag = f"--listen-peer-urls={peer_url}"
         self._member_flags = [
@@ -94,6 +96,10 @@ class ControlPlane(Service):
         self._start_etcd()
         self.start_apiserver()
 
+    def replica(self) -> Replica:
+        """A second API server, not yet started."""
+        return Replica(self._apiserver_command, self._etcd_port, self.client, self._dir)
+
     def metrics(self) -> str:
         return self.client.text("/metrics")
 
@@ -111,7 +117,8 @@ class ControlPlane(Service):
         self._start_etcd()
 
         log_file = self._dir / "apiserver.log"
-        self._apiserver = Process("kube-apiserver", self._apiserver_command(), log_file)
+        command = self._apiserver_command(self._port, self._etcd_url)
+        self._apiserver = Process("kube-apiserver", command, log_file)
         cleanup.callback(self._apiserver.kill)  # It has no state to save.
         self.start_apiserver()
 
@@ -139,13 +146,13 @@ class ControlPlane(Service):
             "--election-timeout=200",
         ]
 
-    def _apiserver_command(self) -> list[str | Path]:
+    def _apiserver_command(self, port: int, etcd_url: str) -> list[str | Path]:
         return [
             program("kube-apiserver", self.kubernetes),
-            f"--etcd-servers={self._etcd_url}",
+            f"--etcd-servers={etcd_url}",
             f"--bind-address={LOOPBACK}",
             f"--advertise-address={LOOPBACK}",
-            f"--secure-port={self._port}",
+            f"--secure-port={port}",
             f"--cert-dir={self._dir}",
             f"--token-auth-file={self._dir}/tokens.csv",
             "--authorization-mode=RBAC",
