@@ -51,7 +51,7 @@ def _parse(entry: dict[str, str]) -> Audited:
     fields = request.params.get("fieldSelector", "")
     if request.params.get("continue"):
         verb = "page"
-    elif verb == "list" and (request.is_count or "metadata.name=" in fields):
+    elif verb in ("list", "probe") and (request.is_count or "metadata.name=" in fields):
         verb = "peek"
     version = int(request.params.get("resourceVersion") or 0)
     return Audited(verb, request.resource, version, _time(entry["requestReceivedTimestamp"]))

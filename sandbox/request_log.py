@@ -18,7 +18,8 @@ _WRITES = {"POST": "create", "DELETE": "delete", "PATCH": "patch"}
 class Request:
     method: str
     path: str
-    #: list, watch, stream (a streaming list), get, create, delete, patch or other.
+    #: list, watch, stream (a streaming list), probe (a count, or a list of one name), get, create,
+    #: delete, patch or other.
     verb: str
     resource: str | None
     #: None if the request is cluster-wide.
@@ -86,4 +87,8 @@ def _verb(method: str, name: str | None, params: dict[str, str]) -> str:
         return "get"
     if is_on("watch"):
         return "stream" if is_on("sendInitialEvents") else "watch"
-    return "list"
+    terms = params.get("fieldSelector", "metadata.name=")
+    is_probe = not params.keys() & {"labelSelector", "continue"} and terms.startswith(
+        "metadata.name="
+    )
+    return "probe" if is_probe and params.get("limit") == "1" else "list"

@@ -64,6 +64,10 @@ class Reporter(Observer):
     def stream_refused(self, failure: Failure) -> None:
         self._advisor.stream_refused(failure)
 
+    def stalled(self, why: Failure) -> None:
+        what = f"The watch of {self._kind} in {self._scope} is open but not moving ({why.message})"
+        self._outages.failed(self._log, self, "stalled", what, serious=True, now=now())
+
     def recovered(self) -> None:
         self._failures_in_a_row = 0
         self._outages.ended(self._log, self, recovered=True, now=now())

@@ -106,9 +106,7 @@ def _why_stuck(container: Object) -> Why | None:
             words += f" (image {printable(image, 200)})"
         return Why(reason, words)
     # The waiting message is not used here: that of a failed postStart hook quotes its output.
-    is_on_early_retry = "running" in container.get("state", {}) and container["restartCount"] < 3
-    has_crashed = _has_failed(container) or (last_exit(container) and container["restartCount"])
-    if has_crashed and not is_on_early_retry:
+    if _has_failed(container) or (last_exit(container) and container["restartCount"]):
         return Why(Reason.CRASH_LOOP, why_exited(container).detail)
     return None
 

@@ -1,7 +1,7 @@
 """Read one object directly, and start a repair if the cache disagrees.
 
-An answer is never written to the store. It is only evidence that the watch needs help, so it can
-neither overwrite newer data nor move the cursor.
+An answer is evidence that the watch needs help, and never moves the cursor. It enters the store
+only while a user would otherwise wait for a list.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import msgspec
 from .driver import Driver
 from .gate import Ticket
 from .machine import Doubt
-from .protocol import Item, Object
+from .protocol import Changed, Item, Object
 from .table import Entry
 from .waiting import now
 
@@ -71,7 +71,7 @@ class Checker:
             if not peers.may_get(now()):
                 return Absent.UNKNOWN
             await source.admit(ticket)
-            cached = driver.store.get(key)
+            cached, asked_at = driver.store.get(key), now()
             try:
                 item = await source.get(key)
             except Exception as error:
@@ -81,29 +81,44 @@ class Checker:
                     source.shared.gets.turn_away()
                 return Absent.UNKNOWN
         peers.get_ended(None, now())
-        if driver.machine.cursor and key not in self._repairing and not self._agree(cached, item):
-            self._repairing.add(key)
-            doubt = Doubt(now(), item.resource_version if item else None, driver.machine.cursor)
-            driver.tasks.start(self._repair(key, cached, doubt))
+        if driver.store.get(key) is cached and not self.agrees(cached, item):
+            if ticket.urgent and driver.machine.is_blind:
+                self._read_ahead(key, cached, item, asked_at)
+            elif driver.machine.cursor:
+                driver.tasks.start(self.proves_behind(key, cached, item))
         return item or Absent.GONE
 
-    def _agree(self, cached: Entry | None, item: Item | None) -> bool:
+    def _read_ahead(self, key: str, cached: Entry | None, item: Item | None, at: float) -> None:
+        if item and self._is_selected(item):
+            self._driver.read_ahead(Changed("MODIFIED", item), at)
+        elif cached and not item:
+            gone = Item(key, cached.uid, cached.resource_version, False, None, None, None, b"")
+            self._driver.read_ahead(Changed("DELETED", gone), at)
+
+    def _is_selected(self, item: Item) -> bool:
+        return self._driver.source.resource.selector.matches(msgspec.json.decode(item.body))
+
+    def agrees(self, cached: Entry | None, item: Item | None) -> bool:
         if item is None:
             return cached is None
         if cached is None:
-            belongs = self._driver.source.resource.selector.matches(msgspec.json.decode(item.body))
-            return not belongs or self._driver.store.table.is_partial
+            return not self._is_selected(item) or self._driver.store.table.is_partial
         return (cached.uid, cached.resource_version) == (item.uid, item.resource_version)
 
-    async def _repair(self, key: str, cached: Entry | None, doubt: Doubt) -> None:
-        """Let the machine act on a doubt, until the cached object changes."""
+    async def proves_behind(self, key: str, cached: Entry | None, item: Item | None) -> bool:
+        """If an answer differs from the cache, repair that. Returns whether it takes a list."""
+        if key in self._repairing or self.agrees(cached, item):
+            return False
         driver = self._driver
+        doubt = Doubt(now(), item.resource_version if item else None, driver.machine.cursor)
+        self._repairing.add(key)
         try:
             with driver.priority(), driver.changes.listen(key) as changed:
                 while driver.store.get(key) is cached:
                     review_at = driver.machine.review_doubt(doubt, now())
                     driver.replan.notify()
                     if review_at is None or await changed.wait(review_at - now()):
-                        return
+                        break
         finally:
             self._repairing.discard(key)
+        return driver.machine.is_behind

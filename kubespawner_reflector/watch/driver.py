@@ -7,14 +7,17 @@ import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
+from .ahead import ReadAhead
 from .changes import Changes
+from .evidence import Witness
 from .failures import Cause, Failure, RequestFailed
 from .gate import Ticket
 from .machine import Machine, State
 from .observer import Observer
+from .peers import Reading
 from .protocol import Changed, Frame, is_newer
-from .source import Source
-from .steps import ListReason, ListStep
+from .source import GET_TIMEOUT, Source
+from .steps import ListReason, ListStep, Strategy
 from .store import Staging, Store
 from .waiting import Pacer, Signal, Tasks, now
 
@@ -40,12 +43,14 @@ class Driver:
         #: While a list runs, the watch's latest frame for each key.
         self._frames: dict[str, Changed] | None = None
         self._is_publishing_list = False
+        self._read_ahead = ReadAhead()
 
     @contextmanager
     def priority(self) -> Iterator[None]:
         self.waiting_users += 1
         self._list_ticket.make_urgent()
         self._watch_ticket.make_urgent()
+        self.machine.user_arrived(now())
         self.replan.notify()
         try:
             yield
@@ -93,6 +98,25 @@ class Driver:
             self.failed_verb = verb
         self.observer.failed(verb, failure, stops_watch=failure is self.machine.failure)
 
+    def probed(self, stall: Failure | None) -> None:
+        was_fresh = self.machine.stale_seconds(now()) is None
+        self.machine.evidence.probed(stall is not None, now())
+        is_fresh = self.machine.stale_seconds(now()) is None
+        if stall and not is_fresh and self.machine.state is State.WATCHING:
+            self.observer.stalled(stall)
+        elif is_fresh and not was_fresh:
+            self.observer.recovered()
+        if is_fresh != was_fresh:
+            self.progress.notify()
+
+    def read_ahead(self, answer: Changed, asked_at: float) -> None:
+        self._read_ahead[answer.item.key] = answer, asked_at
+        self._write(answer)
+
+    def _write(self, frame: Changed) -> None:
+        write = self.store.delete if frame.type == "DELETED" else self.store.put
+        self.changes.publish(write(frame.item, now()))
+
     # Lists
 
     async def _list(self) -> None:
@@ -100,6 +124,8 @@ class Driver:
         await self.source.wait_out_pause()
         try:
             async with self.source.shared.lists.enter(self._list_ticket):
+                if machine.wants_count:
+                    machine.counted(*await self.count(self._list_ticket, GET_TIMEOUT))
                 # Chosen only now, to profit from what those ahead in the queue found out.
                 began, self._frames = now(), {}
                 step = machine.begin_list(began)
@@ -108,12 +134,15 @@ class Driver:
                 except Exception as error:
                     if machine.list_failed(step, failure := self.failure_of(error), now()):
                         self._report("list", failure)
-                    else:
+                    elif step.strategy is Strategy.STREAM:
                         self.observer.stream_refused(failure)
                     return
             seconds = now() - began
             is_audit = step.reason is ListReason.AUDIT and await self._watch_catches_up(version)
-            if machine.has_passed(version):  # add what came since, or the cache would go backwards
+            # Add what came after the list's version, or the cache would go backwards.
+            consistent_as_of = -math.inf if step.not_older_than else began
+            self._read_ahead.add_to(staging, version, consistent_as_of, now())
+            if machine.has_passed(version):
                 for frame in self._frames.values():
                     if is_newer(frame.resource_version, than=version):
                         staging.apply(frame, now())
@@ -121,6 +150,14 @@ class Driver:
             self._frames = None
         await self._adopt(step, staging, version, is_audit)
         self.observer.listed(step, len(staging.table.entries), seconds)
+
+    async def count(self, ticket: Ticket, timeout: float) -> tuple[int | None, str | None]:
+        await self.source.admit(ticket)
+        try:
+            return await self.source.count(timeout)
+        except Exception as error:
+            self.observer.failed("count", self.failure_of(error), stops_watch=False)
+            return None, None
 
     async def _watch_catches_up(self, version: str) -> bool:
         """Wait for the watch to deliver what a list has. What it lacks after that, it has lost."""
@@ -130,7 +167,8 @@ class Driver:
         return self.machine.state is State.WATCHING and not is_lagging
 
     async def _adopt(self, step: ListStep, staging: Staging, version: str, is_audit: bool) -> None:
-        was_partial, missed = self.store.table.is_partial, []
+        evidence, was_partial, missed = self.machine.evidence, self.store.table.is_partial, []
+        judges_watch = is_audit or step.reason is ListReason.BEHIND
         differences = self.store.replace(staging)
         self.machine.listed(step, version, now())
         self.replan.notify()
@@ -140,16 +178,19 @@ class Driver:
             for delta in differences:
                 if delta:
                     self.changes.publish([delta])
+                    evidence.corrected(delta.key, delta.new.resource_version if delta.new else None)
                     # What we dropped ourselves, to stay within a cap, is not the watch's fault.
                     was_dropped = not delta.old and was_partial
                     is_dropped = not delta.new and staging.table.is_partial
-                    if is_audit and not (was_dropped or is_dropped):
+                    if judges_watch and not (was_dropped or is_dropped):
                         missed.append(delta.key)
                 await pacer.pace()
         finally:
             self._is_publishing_list = False
-        if missed:
+        if missed and is_audit:
             self.observer.drifted(missed)
+        if missed and self.machine.policy.has_watch_cache:
+            evidence.missed = Witness(missed[0], version)
 
     # Watches
 
@@ -158,22 +199,28 @@ class Driver:
 
     async def _watch(self) -> None:
         machine = self.machine
+        if machine.wants_revision_first:
+            machine.weigh_replay((await self._read_revision(max_age=1)).revision)
         await self.source.admit(self._watch_ticket)
-        if self._is_publishing_list:  # one arrived while we queued
+        if self._watch_at(urgent=True) > now():  # a list has come first
             return
         step = machine.begin_watch(now())
         request = self.tasks.start(self.source.watch(step, self._opened, self._apply))
         request.add_done_callback(lambda _: self.replan.notify())
         self.replan.notify()
 
-        state = machine.state
+        state, reading = machine.state, None
         while not request.done() and (review_at := machine.review_watch(now())) is not None:
             if state is not machine.state:
                 state = machine.state
                 self.progress.notify()
                 if state is State.WATCHING and machine.stale_seconds(now()) is None:
                     self.observer.recovered()
+            if (max_age := machine.begin_reading(now())) is not None:
+                reading = self.tasks.start(self._read_for_watch(max_age))
             await self.replan.wait(review_at - now())
+        if reading:
+            reading.cancel()
         request.cancel()
         await asyncio.wait([request])
 
@@ -183,7 +230,26 @@ class Driver:
         if failure:
             self._report("watch", failure)
 
+    async def _read_revision(self, max_age: float) -> Reading:
+        """Read etcd's revision, unless a peer has just done so, or tried to."""
+        peers = self.machine.peers
+        async with self.source.shared.reading_revision:
+            if peers.reading.at < now() - max_age:
+                await self.source.admit(Ticket(urgent=True))
+                try:
+                    peers.reading = Reading((await self.source.probe(None))[0], now())
+                except Exception as error:
+                    peers.reading = Reading(None, now())
+                    self.observer.failed("probe", self.failure_of(error), stops_watch=False)
+        return peers.reading
+
+    async def _read_for_watch(self, max_age: float) -> None:
+        self.machine.finish_reading(await self._read_revision(max_age))
+
     def _opened(self) -> None:
+        # The first probe is for later ones to compare with. After an outage, look for a restore.
+        if self.machine.evidence.wants_probe or not self.has_watched:
+            self.source.shared.probe_wanted.tell()
         self.has_watched = True
         self.machine.watch_opened(now())
         self.replan.notify()
@@ -192,8 +258,10 @@ class Driver:
         if self.machine.state is State.RESUMING:  # the machine has given this watch up
             return
         if isinstance(frame, Changed):
-            write = self.store.delete if frame.type == "DELETED" else self.store.put
-            self.changes.publish(write(frame.item, now()))
-            if self._frames is not None:
-                self._frames[frame.item.key] = frame
+            key = frame.item.key
+            self.machine.evidence.last_change = Witness(key, frame.resource_version)
+            if not (key in self._read_ahead and self._read_ahead.outdates(frame)):
+                self._write(frame)
+                if self._frames is not None:
+                    self._frames[key] = frame
         self.machine.advance(frame.resource_version)

@@ -10,12 +10,18 @@ frame advances it. The driver asks when to list and when to watch, and reports w
        |                    +------- the watch ends or fails ----------+
        +------------- the server no longer accepts the cursor ---------+
 
-In LISTING there is no usable cursor, so a list is *required*. Any other list is *optional* and runs
-beside the watch: an audit, a caller's request, or a repair. A repair begins when a GET disagrees
-with the cache. The watch gets a moment, then a new connection, and only then do we list.
+In LISTING there is no usable cursor, so a list is *required*. A user who waits for it is served
+by GETs. Any other list is *optional* and runs beside the watch: an audit, a caller's request, or a
+repair. A repair begins when a GET disagrees with the cache. The watch gets a moment, then a new
+connection, and only then do we list.
 
 The cache is *fresh* from a list until something fails, and again in WATCHING. Once it is known to
-be *behind*, only a list makes it fresh.
+be *behind*, only a list makes it fresh. Probes can show that it is behind, or that the API server
+has stalled under an open watch: see evidence.py.
+
+Events have no watch cache and get no bookmarks, so their cursor would grow old, and etcd would
+replay every write since for each new watch. So we read etcd's revision shortly before a watch ends.
+If the watch stays quiet and ends cleanly, it has covered that revision, and the cursor moves there.
 """
 
 from __future__ import annotations
@@ -26,7 +32,9 @@ import random
 from dataclasses import dataclass
 
 from .backoff import Backoff
+from .evidence import Evidence
 from .failures import NO_ANSWER, Cause, Failure
+from .peers import NO_READING, Peers, Reading
 from .protocol import is_newer
 from .steps import ListReason, ListStep, Policy, Strategy, WatchEnd, WatchStep
 
@@ -43,9 +51,12 @@ SPREAD_PER_PEER = 0.01
 LONGEST_SPREAD = 10.0
 LONGEST_REST = 10.0
 AUDIT_RETRY = 300.0
-# When this many GETs fail in a row, those queued behind them would only add to an outage.
-GET_STRIKES = 8
-GET_PAUSE = 1.0
+# etcd holds up all writes while it replays history, about 12 ms for each 1,000 writes of 9 kB.
+LONGEST_REPLAY = 2000
+# The revision is read this long before a watch ends: a share of its lifetime, within bounds.
+LEAD_SHARE, SHORTEST_LEAD, LONGEST_LEAD = 0.04, 0.5, 2.0
+# Users who arrive in a crowd replace a quiet watch no more often than this.
+RENEWAL_SECONDS = 5.0
 
 
 class State(enum.Enum):
@@ -53,35 +64,6 @@ class State(enum.Enum):
     RESUMING = enum.auto()
     OPEN = enum.auto()
     WATCHING = enum.auto()
-
-
-@dataclass
-class Peers:
-    """What the reflectors of one kind learn from each other."""
-
-    count: int = 0
-    streams_refused: bool = False
-    #: Retry-After is addressed to the client, so it holds for every namespace.
-    paused_until: float = 0.0
-    gets_paused_until: float = 0.0
-    failed_gets: int = 0
-
-    def obey_retry_after(self, failure: Failure, now: float) -> float:
-        """Returns how much longer this makes the pause."""
-        before = max(self.paused_until, now)
-        self.paused_until = max(before, now + (0 if failure.is_routine else failure.retry_after))
-        return self.paused_until - before
-
-    def may_get(self, now: float) -> bool:
-        return now >= max(self.paused_until, self.gets_paused_until)
-
-    def get_ended(self, failure: Failure | None, now: float) -> None:
-        if failure is None:
-            self.failed_gets = 0
-        elif not failure.needs_operator:  # a missing right may concern one namespace only
-            self.failed_gets += 1
-            if self.failed_gets >= GET_STRIKES:
-                self.gets_paused_until = now + GET_PAUSE
 
 
 @dataclass
@@ -101,6 +83,18 @@ class _Watch:
     began: float
     opened: float = math.inf
     interrupted: WatchEnd | None = None
+    #: When to read the revision, and then that reading.
+    read_at: float = math.inf
+    reading: Reading = NO_READING
+    #: A user is waiting, so the watch is replaced unless it shows something by then.
+    renew_at: float = math.inf
+    ended: float = math.inf
+    #: Whether the server or a gateway ended it without an error.
+    ended_cleanly: bool = True
+
+    @property
+    def lead(self) -> float:
+        return min(max(LEAD_SHARE * self.step.lifetime, SHORTEST_LEAD), LONGEST_LEAD)
 
 
 @dataclass
@@ -118,6 +112,8 @@ class _Lists:
     finished: float = -math.inf
     skip_stream: bool = False
     expired_pages: int = 0
+    #: etcd's revision just before the first list, if the watch cache is to be asked for it.
+    first_revision: str | None = None
 
 
 class Machine:
@@ -130,8 +126,10 @@ class Machine:
         self.failure: Failure | None = None
         #: When the latest consistent list that succeeded began.
         self.consistent_as_of = -math.inf
+        self.evidence = Evidence()
 
         self._rng = rng
+        self._renewed_at = -math.inf
         self._backoff = Backoff(policy.backoff_initial, policy.backoff_longest, rng)
         #: When the next watch or required list may begin, by whether a user is waiting.
         self._retry_at = {True: now, False: now}
@@ -144,17 +142,29 @@ class Machine:
 
     def stale_seconds(self, now: float) -> float | None:
         """How long the cache has been stale, or None while it is fresh."""
-        return now - self._stale_at if now >= self._stale_at else None
+        stale_at = min(self._stale_at, self.evidence.stalled_since)
+        return now - stale_at if now >= stale_at else None
+
+    @property
+    def is_behind(self) -> bool:
+        return self._lists.wanted is ListReason.BEHIND
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether nothing but a list can bring the cache up to date."""
+        return self.state is State.LISTING or self.is_behind
 
     def _mark_stale(self, since: float) -> None:
         self._stale_at = min(self._stale_at, since)
 
     def _mark_fresh(self, until: float) -> None:
-        if self._lists.wanted is not ListReason.BEHIND:
+        if not self.is_behind:
             self._stale_at = until
 
     def stopped(self, now: float) -> None:
         self._interrupt(WatchEnd.CLOSED)
+        self._watch.ended_cleanly = False
+        self.evidence.outage()
         self._mark_stale(now)
 
     # Lists
@@ -171,10 +181,28 @@ class Machine:
         """Ask for a consistent list, unless one has begun since `as_of`."""
         lists = self._lists
         if self.consistent_as_of < as_of:
-            lists.wanted = lists.wanted if lists.wanted is ListReason.BEHIND else reason
+            lists.wanted = lists.wanted if self.is_behind else reason
             lists.wanted_at = max(lists.wanted_at, as_of)
             if reason is ListReason.BEHIND:
                 self._mark_stale(as_of)
+
+    @property
+    def wants_count(self) -> bool:
+        """Whether to count the scope before the next list, and report to `counted`."""
+        is_plain = self._choose_strategy(ListReason.INITIAL) is Strategy.CACHE
+        may_try = self.policy.has_watch_cache and self.peers.tries_watch_cache
+        return self.cursor is None and is_plain and may_try and not self._lists.first_revision
+
+    def counted(self, count: int | None, revision: str | None) -> None:
+        """A first list must show the present, or it could bring back a user's earlier pod.
+
+        The watch cache does that if asked for this revision, but on a quiet cluster with an older
+        etcd it waits 3 s and then refuses. So a small scope is read as stock reads it.
+        """
+        if count and count > self.policy.page_size:
+            self._lists.first_revision = revision
+        else:
+            self.peers.tries_watch_cache = False
 
     def begin_list(self, now: float) -> ListStep:
         lists = self._lists
@@ -184,11 +212,11 @@ class Machine:
             reason = lists.wanted
         strategy = self._choose_strategy(reason)
         not_older_than = None
-        # With a limit, version "0" ignores it and any other version means "exactly that one".
+        # Together with a limit, a version would mean "exactly that one".
         if strategy is not Strategy.PAGED and reason is ListReason.EXPIRED:
             not_older_than = self.cursor
         elif strategy is Strategy.CACHE and reason is ListReason.INITIAL and not lists.wanted:
-            not_older_than = "0"
+            not_older_than = lists.first_revision
         return ListStep(reason, strategy, not_older_than, self.policy.page_size)
 
     def _choose_strategy(self, reason: ListReason) -> Strategy:
@@ -220,6 +248,8 @@ class Machine:
             if lists.began >= lists.wanted_at:
                 lists.wanted = None
         lists.finished, lists.skip_stream, lists.expired_pages = now, False, 0
+        self._watch.ended_cleanly = True  # the cursor is as new as it can be
+        self.evidence.listed(was_behind=step.reason is ListReason.BEHIND)
         self._mark_fresh(until=now + ROUTINE_GAP)
         self._rest_lists(0, now)
         self._schedule_audit(self.policy.audit_seconds, now)
@@ -227,7 +257,10 @@ class Machine:
     def list_failed(self, step: ListStep, failure: Failure, now: float) -> bool:
         """Returns False if this only showed that we must list in another way."""
         lists = self._lists
-        if step.strategy is Strategy.STREAM and self._gives_up_streaming(failure):
+        if step.strategy is Strategy.STREAM and self._gives_up_streaming(step, failure):
+            return False
+        if step.reason is ListReason.INITIAL and step.not_older_than and failure.is_routine:
+            lists.first_revision, self.peers.tries_watch_cache = None, False
             return False
         if failure.cause is Cause.EXPIRED and step.strategy is Strategy.PAGED:
             lists.expired_pages += 1
@@ -250,12 +283,13 @@ class Machine:
         """However urgent the next list is, the server first rests for as long as it worked."""
         self._lists.rest_until = now + max(at_least, min(now - self._lists.began, LONGEST_REST))
 
-    def _gives_up_streaming(self, failure: Failure) -> bool:
-        if failure.blames_request:
-            self.peers.streams_refused = True
+    def _gives_up_streaming(self, step: ListStep, failure: Failure) -> bool:
+        # If we named no version, it is the server's watch cache that lags behind etcd.
+        is_refused = failure.blames_request or (failure.is_routine and not step.not_older_than)
+        self.peers.streams_refused |= is_refused
         # These say nothing of the server's support. A plain list names the missing right.
         self._lists.skip_stream = failure.cause in (Cause.FORBIDDEN, Cause.TIMEOUT)
-        return failure.blames_request or self._lists.skip_stream
+        return is_refused or self._lists.skip_stream
 
     def _schedule_audit(self, interval: float, now: float) -> None:
         self._lists.audit_at = now + (interval or math.inf) * self._rng.uniform(0.8, 1.2)
@@ -265,20 +299,59 @@ class Machine:
     def watch_at(self, urgent: bool) -> float:
         return math.inf if self.state is State.LISTING else self._retry_at[urgent]
 
+    @property
+    def wants_revision_first(self) -> bool:
+        """Whether to read etcd's revision before the next watch, and report to `weigh_replay`."""
+        return not (self.policy.has_watch_cache or self._watch.ended_cleanly)
+
+    def weigh_replay(self, revision: str | None) -> None:
+        """List instead of resuming, if etcd would have too much to replay."""
+        revision, cursor = revision or "", self.cursor or ""
+        if is_newer(revision, than=cursor) and int(revision) - int(cursor) > LONGEST_REPLAY:
+            self.state, self._lists.required = State.LISTING, ListReason.EXPIRED
+
     def begin_watch(self, now: float) -> WatchStep:
         assert self.cursor is not None
+        lists, previous = self._lists, self._watch
+        if now >= self.evidence.suspect_at:
+            lists.audit_at, self.evidence.suspect_at = min(lists.audit_at, now), math.inf
         lifetime = self.policy.watch_seconds * self._rng.uniform(0.9, 1.0)
-        if now < self._lists.audit_at:
-            lifetime = min(lifetime, self._lists.audit_at - now)
-        self._watch = _Watch(WatchStep(self.cursor, max(1, math.ceil(lifetime))), began=now)
-        return self._watch.step
+        if now < lists.audit_at:
+            lifetime = min(lifetime, lists.audit_at - now)
+        watch = self._watch = _Watch(WatchStep(self.cursor, max(1, math.ceil(lifetime))), now)
+        if not self.policy.has_watch_cache:
+            expected: float = watch.step.lifetime
+            if previous.ended_cleanly and previous.interrupted is WatchEnd.CLOSED:
+                expected = min(expected, previous.ended - previous.began)  # a gateway's limit
+            watch.read_at = now + expected - watch.lead
+        return watch.step
+
+    def begin_reading(self, now: float) -> float | None:
+        """If it is time to read the revision, returns how old a peer's reading may be instead."""
+        if self.state is not State.WATCHING or now < self._watch.read_at:
+            return None
+        self._watch.read_at = math.inf
+        return self._watch.lead / 2
+
+    def finish_reading(self, reading: Reading) -> None:
+        self._watch.reading = reading
+
+    def user_arrived(self, now: float) -> None:
+        """No GET can show that events are missing, so replace a quiet watch in case it is dead."""
+        if not self.policy.has_watch_cache:
+            renew_at = max(now + self.policy.check_seconds / 2, self._renewed_at + RENEWAL_SECONDS)
+            self._watch.renew_at = min(self._watch.renew_at, renew_at)
 
     def watch_opened(self, now: float) -> None:
         if not self._watch.interrupted:
             self.state, self._watch.opened = State.OPEN, now
 
     def advance(self, version: str) -> None:
-        self.cursor = version
+        if version != self.cursor:
+            self.cursor = version
+            self.evidence.advanced()
+        # The watch is alive, and may be working through a backlog.
+        self._watch.renew_at, self._watch.reading = math.inf, NO_READING
 
     def review_watch(self, now: float) -> float | None:
         """When to look at the watch again, or None if it must be ended now."""
@@ -293,6 +366,11 @@ class Machine:
             deadline = watch.opened + watch.step.deadline
         if now >= deadline:
             self._interrupt(WatchEnd.SILENT)
+        elif self.state is State.WATCHING:
+            if now >= watch.renew_at:
+                self._renewed_at = now
+                self._interrupt(WatchEnd.QUIET)
+            deadline = min(deadline, watch.renew_at, watch.read_at)
         return None if watch.interrupted else deadline
 
     def _interrupt(self, why: WatchEnd) -> None:
@@ -302,7 +380,16 @@ class Machine:
 
     def watch_ended(self, failure: Failure | None, now: float) -> tuple[WatchEnd, Failure | None]:
         """Returns how it ended, and the failure that this amounts to, if any."""
+        watch, has_error = self._watch, failure is not None
         end, failure = self._read_ending(failure, now)
+        watch.ended = now
+        watch.ended_cleanly = end is WatchEnd.RELIST or not (
+            has_error or failure or watch.interrupted
+        )
+        if watch.ended_cleanly and not watch.interrupted:
+            self._skip_to_reading(now)
+        if failure or end is WatchEnd.SILENT:
+            self.evidence.outage()
         self._interrupt(end)
         is_healthy = failure is None and end in (WatchEnd.TIMEOUT, WatchEnd.CLOSED)
         if is_healthy or self.cursor != self._watch.step.cursor:
@@ -316,6 +403,14 @@ class Machine:
             earliest = self._watch.began + 2 * self._backoff.initial
             self._retry_at = {True: earliest, False: max(earliest, now + self._spread())}
         return end, None
+
+    def _skip_to_reading(self, now: float) -> None:
+        watch, reading = self._watch, self._watch.reading
+        # We may have been too busy to notice the end when it came.
+        open_until = min(now, watch.began + watch.step.lifetime)
+        is_covered = reading.at <= open_until - watch.lead / 2
+        if is_covered and reading.revision and is_newer(reading.revision, than=self.cursor):
+            self.cursor = reading.revision
 
     def _read_ending(self, failure: Failure | None, now: float) -> tuple[WatchEnd, Failure | None]:
         watch = self._watch

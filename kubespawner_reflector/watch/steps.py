@@ -30,14 +30,15 @@ class WatchEnd(enum.Enum):
     EXPIRED = "expired"
     ERROR = "error"
     BEHIND = "behind"  # we ended it, because a GET showed what it had not
+    QUIET = "quiet"  # we ended it, because a spawn began and no event came
     RELIST = "relist"  # we ended it, to go on from a list
 
 
 @dataclass(frozen=True)
 class Policy:
     strategy: Strategy
-    #: CACHE or PAGED: how to list where streaming does not work.
-    fallback: Strategy
+    #: False for events, whose lists and watches all go to etcd.
+    has_watch_cache: bool
     page_size: int
     watch_seconds: float
     audit_seconds: float
@@ -48,6 +49,11 @@ class Policy:
     #: For the budget that all reflectors share. None is automatic, and a `qps` of 0 unlimited.
     qps: float | None = None
     burst: float | None = None
+
+    @property
+    def fallback(self) -> Strategy:
+        """How to list where streaming does not work."""
+        return Strategy.CACHE if self.has_watch_cache else Strategy.PAGED
 
 
 @dataclass(frozen=True)

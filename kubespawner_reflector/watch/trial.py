@@ -35,7 +35,7 @@ class Trial:
         self._timeout = timeout
 
     async def count(self) -> tuple[int | None, str] | Failure:
-        return await _outcome(self._source.count(), self._timeout)
+        return await _outcome(self._source.count(self._timeout), self._timeout)
 
     async def stream(self) -> Failure | None:
         params = self._source.resource.selector.params()

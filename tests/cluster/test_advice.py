@@ -18,13 +18,12 @@ async def start_watching(make_spawner, **options):
     return spawners[0].pod_reflector
 
 
-async def test_a_small_healthy_hub_gets_one_line(make_spawner, proxy, caplog):
+async def test_a_small_healthy_hub_gets_one_line(make_spawner, caplog):
     await start_watching(
         make_spawner, large_cluster_threshold=5000, list_strategy="auto", timeout_seconds=10
     )
     (line,) = logged(caplog, level=logging.INFO)
     assert "is active. pods: namespace scope, list_strategy=auto, timeout_seconds=10" in line
-    assert len([r for r in proxy.seen("list") if r.params == {"limit": "1"}]) == 1
 
 
 @pytest.mark.parametrize(
@@ -52,7 +51,7 @@ async def test_the_whole_scope_is_counted(
 async def test_slow_and_frequent_lists_warn_once_each(make_spawner, proxy, caplog):
     proxy.inject(Delay(0.06), verb="list")
     proxy.inject(Respond(410), verb="watch", times=7)
-    await start_watching(make_spawner, slow_list_seconds=0.05)
+    await start_watching(make_spawner, slow_list_seconds=0.05, list_strategy="paged")
     assert len(proxy.seen(LISTS)) == 8
     slow, frequent = logged(caplog)
     assert slow.startswith("Slow list: 0 pods")

@@ -104,7 +104,7 @@ def test_a_healthy_cluster_is_checked_cheaply(doctor, cluster, proxy, namespace)
 
     writes = {r.resource for r in proxy.seen() if r.method != "GET"}
     assert writes == {"selfsubjectreviews", "selfsubjectaccessreviews"}
-    assert [r.params for r in proxy.seen("list")] == [{"limit": "1"}] * 2
+    assert [r.params for r in proxy.seen(("list", "probe"))] == [{"limit": "1"}] * 2
     assert all(int(r.params["resourceVersion"]) > 0 for r in proxy.seen("watch"))
 
 

@@ -152,13 +152,13 @@ async def test_a_cursor_that_never_works_again(start_reflector, proxy, cluster, 
 async def test_an_expired_continue_token_restarts_the_list(
     start_reflector, proxy, cluster, namespace
 ):
-    for name in "ab":
+    for name in "abc":
         add_pod(cluster, namespace, name)
     offer = {"kind": "Status", "code": 410, "metadata": {"continue": "inconsistent"}}
     proxy.inject(Respond(410, offer), where=lambda request: "continue" in request.params, times=1)
-    reflector = await start_reflector(list_strategy="paged", page_size=1)
+    reflector = await start_reflector(list_strategy="paged", page_size=2)
     assert ["continue" in r.params for r in proxy.seen("list")] == [False, True, False, True]
-    assert len(reflector.pods) == 2
+    assert len(reflector.pods) == 3
 
 
 async def test_objects_larger_than_a_line_buffer(start_reflector, cluster, namespace):

@@ -23,9 +23,8 @@ async def test_one_list_and_then_only_watches(start_reflector, proxy, cluster, n
     last = add_pod(cluster, namespace, "watched")["metadata"]["resourceVersion"]
     await until(lambda: restarts() >= 2 and len(proxy.seen("watch")) >= 3)
 
-    first, *others = proxy.requests
-    assert (first.verb, first.params["resourceVersion"]) == ("list", "0")
-    assert "limit" not in first.params
+    first, *others = proxy.seen((*LISTS, "watch"))
+    assert (first.verb, first.params) == ("list", {})
     assert {request.verb for request in others} == {"watch"}
     assert all(request.params["allowWatchBookmarks"] == "true" for request in others)
     assert int(others[-1].params["resourceVersion"]) >= int(last)
@@ -49,7 +48,7 @@ async def test_resume_after_a_cut(start_reflector, proxy, cluster, namespace):
     add_pod(cluster, namespace, "new")
     proxy.cut_watches()
     await caught_up(reflector, cluster, namespace)
-    assert [request.verb for request in proxy.requests] == ["list", "watch", "watch"]
+    assert [request.verb for request in proxy.seen((*LISTS, "watch"))] == ["list", "watch", "watch"]
 
 
 async def test_request_timeout_never_cuts_a_healthy_watch(start_reflector, proxy):
@@ -120,7 +119,7 @@ async def test_readers_keep_the_old_cache_until_a_relist_is_whole(
     await until(lambda: last_page.hits)
     assert set(reflector.pods) == {key_of(pod) for pod in old}
     assert not reflector.is_fresh
-    await until(lambda: proxy.requests[-1].status)
+    await until(lambda: proxy.seen("list")[-1].status)
     proxy.release_watches()
     await caught_up(reflector, cluster, namespace)
 

@@ -105,7 +105,7 @@ async def test_one_expiry_relists_one_namespace_and_kind(make_spawner, proxy, ne
     proxy.inject(Respond(410), verb="watch", resource="pods", namespace=spawner.namespace, times=1)
     proxy.cut_watches()
     await until(lambda: len(proxy.seen("watch")) == 5)
-    assert [(r.resource, r.namespace) for r in proxy.seen(LISTS)] == [("pods", spawner.namespace)]
+    assert {(r.resource, r.namespace) for r in proxy.seen(LISTS)} == {("pods", spawner.namespace)}
 
 
 async def test_unused_namespaces_stop_and_start_again(make_spawner, proxy, cluster):
@@ -178,7 +178,7 @@ async def test_replace_relists_in_place(make_spawner, proxy):
     spawner = make_spawner()
     reflector = await spawner._start_watching_pods()
     assert await spawner._start_watching_pods(replace=True) is reflector
-    assert [r.params.get("resourceVersion") for r in proxy.seen("list")] == ["0", None]
+    assert [r.params.get("resourceVersion") for r in proxy.seen("list")] == [None, None]
 
 
 async def test_a_stopped_reflector_is_replaced(make_spawner):

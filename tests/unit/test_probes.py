@@ -1,0 +1,160 @@
+"""Restores, stalled watch caches and idle events, with default timings in virtual time."""
+
+import asyncio
+
+import pytest
+
+from kubespawner_reflector.watch import Cause
+
+from .simulation import HANG, Cluster, Refusal, in_virtual_time, is_right, watching, within
+
+
+async def keep_writing(cluster, per_second):
+    while True:
+        cluster.write_others(per_second // 10 or 1)
+        await asyncio.sleep(0.1 if per_second >= 10 else 1 / per_second)
+
+
+@pytest.mark.parametrize("undone", ["creation", "update", "deletion", "nothing of ours"])
+@pytest.mark.parametrize("how", ["restart", "restart and overtake", "watches stay open"])
+@in_virtual_time
+async def test_a_restore_is_mended_in_every_namespace(undone, how):
+    cluster, namespaces = Cluster(), [f"ns{i}" for i in range(20)]
+    for namespace in namespaces:
+        cluster.write("a", namespace=namespace)
+    engines = [cluster.engine(namespace) for namespace in namespaces]
+    await asyncio.sleep(30)
+    snapshot = len(cluster.writes)
+    cluster.write_others(50)
+    if undone != "nothing of ours":
+        cluster.write("b" if undone == "creation" else "a", undone == "deletion", "ns3")
+    await asyncio.sleep(60)  # bookmarks take every cursor past the snapshot
+
+    if how == "watches stay open":
+        del cluster.writes[snapshot:]
+    else:
+        cluster.restore(snapshot)
+        cluster.fault = lambda request: Refusal(Cause.CONNECTION)
+        await asyncio.sleep(20)
+        cluster.fault = lambda request: None
+    cluster.write("a", delete=True, namespace="ns7")
+    # If none of our changes was undone, overtaking leaves no sign. That is a documented limit.
+    if how == "restart and overtake" and undone != "nothing of ours":
+        cluster.write_others(500)
+        cluster.write("a", namespace="ns9")
+    await within(60, lambda: all(is_right(e, cluster)() and e.status.is_fresh for e in engines))
+    await asyncio.sleep(200)
+    assert all(len(engine.record.lists) <= 3 and engine.status.is_fresh for engine in engines)
+
+
+@in_virtual_time
+async def test_probes_do_not_grow_with_the_namespaces_and_outlive_the_first_reflector():
+    cluster = Cluster()
+    engines = [cluster.engine(f"ns{i}") for i in range(300)]
+    await asyncio.sleep(60)
+    engines[0].task.cancel()
+    cluster.requests.clear()
+    await asyncio.sleep(120)
+    assert 6 <= len(cluster.seen("probe")) <= 14
+
+
+@pytest.mark.parametrize("has_new_etcd", [False, True])
+@pytest.mark.parametrize("kind", ["pods", "events"])
+@in_virtual_time
+async def test_a_healthy_quiet_cluster_raises_no_alarm(kind, has_new_etcd):
+    cluster = Cluster(kind=kind, has_new_etcd=has_new_etcd)
+    cluster.write("a")
+    engine = await watching(cluster)
+    writing = asyncio.create_task(keep_writing(cluster, 0.2))
+    for second in range(2400):
+        if second % 400 == 17:
+            cluster.write(f"foreign{second}")
+        await asyncio.sleep(1)
+        assert engine.status.is_fresh
+    assert (engine.record.lists, engine.record.stalls) == (["initial"], [])
+    writing.cancel()
+
+
+@in_virtual_time
+async def test_a_server_that_has_lost_etcd_is_not_called_fresh():
+    cluster = Cluster()
+    engine = await watching(cluster)
+    cluster.stall()
+    cluster.fault = lambda request: None if request.verb == "watch" else HANG
+    await within(40, lambda: not engine.status.is_fresh)
+    assert not await engine.until(lambda status: status.is_fresh, timeout=300)
+    cluster.fault = lambda request: None
+    await within(15, lambda: engine.status.is_fresh)
+    assert engine.record.lists == ["initial"]
+
+
+@pytest.mark.parametrize("has_new_etcd", [False, True])
+@pytest.mark.parametrize("change", ["earlier is deleted", "new is added", "latest is updated"])
+@in_virtual_time
+async def test_a_stalled_watch_cache_is_found_while_etcd_answers(change, has_new_etcd):
+    cluster = Cluster(has_new_etcd=has_new_etcd)
+    engine = await watching(cluster)
+    cluster.write("earlier")
+    cluster.write("latest")
+    cluster.stall()
+    cluster.write(change.split()[0], delete="deleted" in change)
+    await within(90, lambda: engine.record.stalls)
+    assert is_right(engine, cluster)()
+    assert not await engine.until(lambda status: status.is_fresh, timeout=300)
+    cluster.write("another")
+    await within(60, is_right(engine, cluster))
+
+    cluster.stall(False)
+    await within(15, lambda: engine.status.is_fresh)
+    await asyncio.sleep(70)
+    lists = len(engine.record.lists)
+    await asyncio.sleep(600)
+    assert len(engine.record.lists) == lists
+
+
+@pytest.mark.parametrize(("watch_seconds", "gateway_seconds"), [(55, 99), (10, 99), (55, 30)])
+@in_virtual_time
+async def test_etcd_replays_little_for_idle_events(watch_seconds, gateway_seconds):
+    cluster = Cluster(kind="events")
+    cluster.gateway_seconds = gateway_seconds
+    engine = await watching(cluster, watch_seconds=watch_seconds)
+    writing = asyncio.create_task(keep_writing(cluster, 20))
+    await asyncio.sleep(1200)
+    assert cluster.replayed < len(cluster.writes) / 10
+    assert engine.record.lists == ["initial"]
+    writing.cancel()
+
+
+@in_virtual_time
+async def test_a_watch_that_did_not_end_cleanly_covers_nothing():
+    cluster = Cluster(kind="events")
+    engine = await watching(cluster)
+    cluster.kill_watches()
+    cluster.write("unseen")
+    cluster.write_others(5)
+    await within(61, is_right(engine, cluster))
+    assert engine.record.lists == ["initial"]
+
+
+@pytest.mark.parametrize(("writes", "lists"), [(100, []), (15_000, ["expired"])])
+@in_virtual_time
+async def test_a_spawn_gets_its_events_after_a_dead_connection(writes, lists):
+    cluster = Cluster(kind="events")
+    engine = await watching(cluster)
+    cluster.kill_watches()
+    cluster.write_others(writes)
+    with engine.priority():
+        cluster.write("scheduled")
+        await within(2.2, is_right(engine, cluster))
+    assert engine.record.lists == ["initial", *lists]
+    assert cluster.replayed <= 101
+
+
+@in_virtual_time
+async def test_a_spawn_keeps_a_watch_that_delivers():
+    cluster = Cluster(kind="events")
+    engine = await watching(cluster)
+    with engine.priority():
+        cluster.write("scheduled")
+        await asyncio.sleep(30)
+    assert len(cluster.seen("watch")) == 1
