@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import kubespawner
 from jupyterhub import orm
 from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
@@ -13,7 +14,6 @@ from sqlalchemy.orm import Session
 from sandbox.client import Client
 from sandbox.hub import Hub
 from sandbox.processes import LOOPBACK
-from sandbox.service import wait_for
 
 from .population import Server
 
@@ -28,11 +28,11 @@ c.KubeSpawner.namespace = {namespace!r}
 """
 # KubeSpawner reads it from the pod.
 PORT = 8888
-START_PATIENCE = 240
+START_PATIENCE = 600
 
 
 class RealHub(Hub):
-    """It starts empty. Its proxy outlives a `restart`, as with the chart."""
+    """It starts empty. Its proxy outlives a restart, as with the chart."""
 
     def __init__(self, kubeconfig: Path, spawner_class: str, servers: Sequence[Server]) -> None:
         self._servers = servers
@@ -41,8 +41,10 @@ class RealHub(Hub):
 
     def _start(self, cleanup: ExitStack) -> None:
         super()._start(cleanup)
-        port = json.loads((self.directory / "sandbox.json").read_text())["hub_port"]
-        self._direct = cleanup.enter_context(Client(f"http://{LOOPBACK}:{port}"))
+        settings = json.loads((self.directory / "sandbox.json").read_text())
+        self._direct = cleanup.enter_context(Client(f"http://{LOOPBACK}:{settings['hub_port']}"))
+        self._routes_url = f"http://{LOOPBACK}:{settings['proxy_api_port']}/api/routes"
+        self._proxy_headers = {"Authorization": f"token {settings['proxy_token']}"}
 
     def check_health(self) -> None:
         """Ask the Hub itself and not its proxy, as the kubelet's probes do."""
@@ -59,21 +61,27 @@ class RealHub(Hub):
         )
 
     def add_servers(self) -> None:
-        """Leave the database and the proxy as if this Hub had started all the servers."""
-        self.shut_down()
+        """Leave the database and the proxy as if the Hub, now shut down, had started them all."""
         with self._database() as db:
+            role = orm.Role.find(db, "user")
             for server in self._servers:
-                prefix = f"/user/{server.user}/"
-                address = orm.Server(ip=server.ip, port=PORT, base_url=prefix)
-                state = {"pod_name": server.pod_name, "namespace": server.namespace}
-                db.add(user := orm.User(name=server.user))
+                prefix = f"/user/{server.user}"
+                address = orm.Server(ip=server.ip, port=PORT, base_url=f"{prefix}/")
+                state = {
+                    "pod_name": server.pod_name,
+                    "namespace": server.namespace,
+                    "kubespawner_version": kubespawner.__version__,
+                }
+                db.add(user := orm.User(name=server.user, roles=[role]))
                 db.add(orm.Spawner(user=user, name="", server=address, state=state))
+                self._add_route(prefix, server)
             db.commit()
-        self.start_again()
-        wait_for(self._has_all_routes, "the proxy's routes", START_PATIENCE)
 
-    def _has_all_routes(self) -> bool:
-        return self.log().count("Adding user ") >= len(self._servers)
+    def _add_route(self, prefix: str, server: Server) -> None:
+        target = f"http://{server.ip}:{PORT}"
+        route = {"target": target, "user": server.user, "server_name": "", "jupyterhub": True}
+        url = self._routes_url + prefix
+        self._session.post(url, json=route, headers=self._proxy_headers).raise_for_status()
 
     def servers_known(self) -> int:
         with self._database() as db:

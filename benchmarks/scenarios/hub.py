@@ -43,6 +43,7 @@ def run(pods: int, length: float) -> Report:
                 kubeconfig = cluster.write_hub_kubeconfig(folder)
                 with RealHub(kubeconfig, spawner_class, servers) as hub:
                     progress(f"  adding {len(servers):,} servers")
+                    hub.shut_down()
                     hub.add_servers()
                     results[name] = _restart(hub) | _rest(hub, SECONDS * length)
                     if (known := hub.servers_known()) != len(servers):
@@ -53,7 +54,6 @@ def run(pods: int, length: float) -> Report:
 
 def _restart(hub: RealHub) -> Figures:
     progress("  restarting")
-    hub.shut_down()
     began = time.monotonic()
     hub.start_again()
     return {"restart": time.monotonic() - began}
