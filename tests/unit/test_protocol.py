@@ -76,6 +76,15 @@ def test_only_managed_fields_are_dropped():
     assert json.loads(parse_item(encode(sent)).body) == pod
 
 
+@pytest.mark.parametrize("value", [None, True, 2**63 - 1, -0.5, "é\n\x00", [], [{"a": [1]}], {}])
+def test_a_field_of_any_type_is_kept_and_frames_match_lists(value):
+    listed = obj() | {"extra": value}
+    watched = parse_frame(frame("ADDED", {"kind": "Pod", "apiVersion": "v1"} | listed), "Pod").item
+    assert json.loads(watched.body) == listed
+    assert watched.body == parse_item(encode(listed)).body
+    assert (watched.kind, watched.api_version) == ("Pod", "v1")
+
+
 @pytest.mark.parametrize(
     "line",
     [
