@@ -49,7 +49,7 @@ class ReflectorSettings(ResourceReflector):  # type: ignore[misc]
     list_strategy = Choice(
         ["auto", "cache", "paged", "stream"],
         help="""
-        `cache` asks the API server's cache for one reply, `paged` reads `page_size` objects at a
+        `cache` asks for one reply, `paged` reads `page_size` objects at a
         time, and `stream` uses a streaming list. `auto` streams where that works, and otherwise is
         `cache` for pods and `paged` for events. `stream` falls back likewise, with a warning.
         """,
@@ -78,7 +78,7 @@ class ReflectorSettings(ResourceReflector):  # type: ignore[misc]
         3600,
         help="""
         How often, give or take 20%, to list consistently, and count and log anything that the
-        watch had missed. 0 turns the audit off.
+        watch had missed. With 0, there is an audit only when a probe calls for one.
         """,
     )
     check_seconds = Seconds(

@@ -87,8 +87,6 @@ def _verb(method: str, name: str | None, params: dict[str, str]) -> str:
         return "get"
     if is_on("watch"):
         return "stream" if is_on("sendInitialEvents") else "watch"
-    terms = params.get("fieldSelector", "metadata.name=")
-    is_probe = not params.keys() & {"labelSelector", "continue"} and terms.startswith(
-        "metadata.name="
-    )
+    is_by_name = params.get("fieldSelector", "metadata.name=").startswith("metadata.name=")
+    is_probe = is_by_name and not params.keys() & {"labelSelector", "continue"}
     return "probe" if is_probe and params.get("limit") == "1" else "list"
