@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import zlib
 
+from .table import Entry
+
 # A window of 8 KiB holds a typical pod, and is much cheaper to set up than zlib's default.
 _WINDOW_BITS = 13
+# Changes come one at a time, and compressing each on arrival finds the CPU's caches cold. A batch
+# costs far less, and an object that has just changed is also the likeliest to be read.
+BATCH = 64
 
 
 class Packer:
@@ -13,15 +18,24 @@ class Packer:
 
     def __init__(self) -> None:
         self._dictionary = b""
+        self._waiting: list[Entry] = []
 
-    def pack(self, body: bytes) -> bytes:
+    def pack_soon(self, entry: Entry) -> None:
+        self._waiting.append(entry)
+        if len(self._waiting) >= BATCH:
+            while self._waiting:
+                self._pack(self._waiting.pop())
+
+    def body_of(self, entry: Entry) -> bytes:
+        if not entry.is_packed:
+            return entry.body
+        return zlib.decompressobj(-_WINDOW_BITS, self._dictionary).decompress(entry.body)
+
+    def _pack(self, entry: Entry) -> None:
         if not self._dictionary:
-            self._dictionary = body[: 2**_WINDOW_BITS]
+            self._dictionary = entry.body[: 2**_WINDOW_BITS]
             self._primed = zlib.compressobj(
                 1, zlib.DEFLATED, -_WINDOW_BITS, 4, zdict=self._dictionary
             )
         compressor = self._primed.copy()  # quicker than indexing the dictionary again
-        return compressor.compress(body) + compressor.flush()
-
-    def unpack(self, packed: bytes) -> bytes:
-        return zlib.decompressobj(-_WINDOW_BITS, self._dictionary).decompress(packed)
+        entry.body, entry.is_packed = compressor.compress(entry.body) + compressor.flush(), True

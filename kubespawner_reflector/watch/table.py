@@ -17,7 +17,7 @@ BYTES_PER_UNIT = 2048
 LARGEST_EVICTION = 256
 
 
-class Entry(msgspec.Struct, frozen=True, gc=False):
+class Entry(msgspec.Struct, gc=False):
     """One cached object. The garbage collector ignores these, which keeps its pauses short."""
 
     uid: str
@@ -26,15 +26,13 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     checksum: int
     subject: str | None
     changed_at: float
-    packed: bytes
+    weight: int
+    body: bytes
+    is_packed: bool = False
 
     @property
     def content(self) -> tuple[str, int]:
         return self.resource_version, self.checksum
-
-    @property
-    def weight(self) -> int:
-        return 1 + len(self.packed) // BYTES_PER_UNIT
 
 
 @dataclass

@@ -1,6 +1,6 @@
 import os
 
-from kubespawner_reflector.watch.packer import Packer
+from kubespawner_reflector.watch.packer import BATCH, Packer
 from kubespawner_reflector.watch.store import ObjectView, Staging, Store
 from kubespawner_reflector.watch.table import Limits, Quota
 
@@ -89,7 +89,7 @@ def test_large_entries_count_for_more():
     store = Store(Packer(), Limits(total=100))
     for i in range(100):
         store.put(item(f"e{i}", annotations={"bulk": os.urandom(20_000).hex()}), now=0)
-    assert 0 < sum(len(entry.packed) for entry in store.table.entries.values()) <= 100 * 2048
+    assert 0 < sum(len(entry.body) for entry in store.table.entries.values()) <= 100 * 2048
 
 
 def test_expiry_goes_by_the_last_change_and_spares_pinned_subjects():
@@ -99,3 +99,9 @@ def test_expiry_goes_by_the_last_change_and_spares_pinned_subjects():
         for name in "abc":
             store.expire(f"ns/{name}", unchanged_since=5)
     assert names(store) == ["c", "b"]
+
+
+def test_objects_read_the_same_before_and_after_their_batch_is_compressed():
+    store = filled(all_names := [f"p{number}" for number in range(BATCH + 3)])
+    assert sum(not entry.is_packed for entry in store.table.entries.values()) == 3
+    assert list(ObjectView(store).values()) == [obj(name, about="p") for name in all_names]
