@@ -195,16 +195,28 @@ def test_no_pod_is_left_behind(make_hub, proxy, cluster, namespace):
     assert pod_of(cluster, namespace, "replaced") == newer
 
 
+LATE = """\
+import asyncio, time
+
+class Late(kubespawner_reflector.ReflectorSpawner):
+    async def start(self):
+        if self.user.name == "busy":  # the loop stalls across both timeouts
+            asyncio.get_running_loop().call_later(3, time.sleep, 2)
+        else:
+            await asyncio.sleep(1)
+        return await super().start()
+
+c.JupyterHub.spawner_class = Late
+c.Spawner.consecutive_failure_limit = 1
+c.KubeSpawner.start_timeout = 4
+"""
+
+
 def test_a_timeout_keeps_its_cause_when_the_hubs_own_comes_first(make_hub, proxy):
-    hub = make_hub(
-        "import asyncio, time\n"
-        "c.Spawner.consecutive_failure_limit = 1\n"
-        "c.KubeSpawner.start_timeout = 4\n"
-        "def stall_later(spawner): asyncio.get_running_loop().call_later(3, time.sleep, 2)\n"
-        "c.Spawner.pre_spawn_hook = stall_later"
-    )
+    hub = make_hub(LATE)
     with proxy.outage():
-        hub.begin("ada")
-        assert "The cluster is not answering" in hub.failure("ada")
-    assert len(hub.lines("failed to start (outage)")) == 1
+        for user in ("busy", "late"):
+            hub.begin(user)
+            assert "The cluster is not answering" in hub.failure(user)
+    assert len(hub.lines("failed to start (outage)")) == 2
     require_healthy(hub)
