@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -25,9 +24,8 @@ from .monitor import Monitor
 from .orphans import Orphans
 from .pool import Key, Member, Pool
 from .server import Server
-from .stop import NoWait
+from .upstream import workarounds
 from .upstream.compatibility import require_compatible_kubespawner
-from .upstream.workarounds import ObservableApi
 
 # How long a user waits for a first list that we can do without: any in a stop, events in a spawn.
 BRIEF_PATIENCE = 1.0
@@ -36,8 +34,9 @@ _NOT_PASSED_ON = ("events", "pod_reflector", "event_reflector", "_start_reflecto
 
 class ReflectorBase(KubeSpawner):  # type: ignore[misc]
     reflectors = pool.reflectors
-    api = ObservableApi()
+    api = workarounds.ObservableApi()
     _progress_readers = 0
+    _waits_for_deletions = False
 
     pod_reflector_class = Type(
         ResumingPodReflector,
@@ -93,6 +92,8 @@ class ReflectorBase(KubeSpawner):  # type: ignore[misc]
     # KubeSpawner reads these from `reflectors`, which a subclass may have redeclared.
     @property
     def pod_reflector(self) -> Any:
+        if self._waits_for_deletions and workarounds.is_called_by_stock_stops_wait():
+            return workarounds.NO_PODS
         return pool.reflectors.get(self._get_reflector_key("pods"))
 
     @property
@@ -156,10 +157,6 @@ class ReflectorBase(KubeSpawner):  # type: ignore[misc]
         is_optional = is_for_progress or server.is_stopping
         await member.wait_for_first_list(BRIEF_PATIENCE if is_optional else math.inf)
         return member
-
-    async def stop(self, *args: Any, **kwargs: Any) -> None:
-        with suppress(NoWait):  # here too, so that the rest of a site's `stop` still runs
-            await super().stop(*args, **kwargs)
 
     @classmethod
     async def _stop_all_reflectors(cls) -> None:

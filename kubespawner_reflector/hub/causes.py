@@ -106,7 +106,9 @@ def _why_stuck(container: Object) -> Why | None:
             words += f" (image {printable(image, 200)})"
         return Why(reason, words)
     # The waiting message is not used here: that of a failed postStart hook quotes its output.
-    if _has_failed(container) or (last_exit(container) and container["restartCount"]):
+    is_on_early_retry = "running" in container.get("state", {}) and container["restartCount"] < 3
+    has_crashed = _has_failed(container) or (last_exit(container) and container["restartCount"])
+    if has_crashed and not is_on_early_retry:
         return Why(Reason.CRASH_LOOP, why_exited(container).detail)
     return None
 

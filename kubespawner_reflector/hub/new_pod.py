@@ -12,13 +12,11 @@ from .causes import refined
 from .events import SpawnEvents
 from .pod_state import Stage
 from .reasons import Reason, Why
-from .retries import Retries
+from .retries import RIGHTS_SECONDS, Retries, is_outage
 from .server import Server
 from .upstream import view
 
-# A right that was only just granted, as by a hook, takes a moment to apply.
 ATTEMPTS_AT_RIGHTS = 4
-RIGHTS_PATIENCE = 1.5
 
 
 class CannotStart(ReflectorError):
@@ -36,7 +34,7 @@ class NewPod:
         self.when_ready: Object | None = None
         #: Whether a request to create the pod may have taken effect.
         self.may_exist = False
-        self.retries = Retries(server, RIGHTS_PATIENCE, is_urgent=True)
+        self.retries = Retries(server, is_for_spawn=True)
         self._server = server
         self._spawner = server.spawner
         self._secrets: list[str] = []
@@ -63,7 +61,7 @@ class NewPod:
         finally:
             self.may_exist = not self.retries.was_only_refused
         engine.note_write(key)
-        if (reply := self.retries.reply) and reply.metadata:
+        if (reply := self.retries.created_pod) and reply.metadata:
             uid, created = reply.metadata.uid, f"{reply.metadata.creation_timestamp:%FT%TZ}"
         elif isinstance(answer := await engine.confirm(key, urgent=True), dict):
             # A subclass has created it without `self.api`.
@@ -141,7 +139,10 @@ def _unselected(detail: str) -> CannotStart:
 
 
 async def _proves_usable(engine: Engine) -> bool:
-    """Wait until it has tried a watch, or is refused anew. While lists hang, GETs will do."""
+    """Wait until it has tried a watch or is refused anew, and say whether it has the rights.
+
+    A list that is slow or fails is no obstacle, since the pod can be followed with GETs.
+    """
     failures = engine.status.failure_count
 
     def is_decided(status: Status) -> bool:
@@ -149,5 +150,6 @@ async def _proves_usable(engine: Engine) -> bool:
             return status.failure_count > failures
         return status.has_watched or status.failure is not None
 
-    await engine.until(is_decided, RIGHTS_PATIENCE)
-    return not engine.status.refusal
+    await engine.until(is_decided, RIGHTS_SECONDS)
+    failure = engine.status.failure
+    return not (failure and failure.needs_operator) or is_outage(failure)

@@ -40,10 +40,11 @@ class PodState:
     #: If it is being deleted: the wall-clock time from which its node counts as lost.
     overdue_at: float | None
     is_node_silent: bool
-    #: The notebook's exits so far, the latest one, and how many preceded the brief runs.
+    #: How often the notebook has exited, and why it last did.
     crashes: int
     last_crash: Why | None
-    old_crashes: int
+    #: The exits that came before its latest long run, and so are no part of a crash loop.
+    crashes_before_loop: int
     #: Whether it has each field that KubeSpawner indexes in a running pod.
     is_complete: bool
     #: KubeSpawner's `poll()` may crash on an incomplete pod, or take it for ended.
@@ -77,9 +78,9 @@ def read_pod(pod: Object, now: float, previous: PodState | None = None) -> PodSt
     latest = last_exit(notebook)
     is_down = bool(latest) and "running" not in notebook.get("state", {})
     crashes = notebook.get("restartCount", 0) + is_down
-    old_crashes = previous.old_crashes if previous and previous.uid == uid else 0
+    crashes_before_loop = previous.crashes_before_loop if previous and previous.uid == uid else 0
     if latest and not _was_brief(latest):
-        old_crashes = crashes - 1
+        crashes_before_loop = crashes - 1
     policy = pod.get("spec", {}).get("restartPolicy")
     stays_down = grace_ends or policy == "Never" or (policy == "OnFailure" and exit_code == 0)
 
@@ -91,7 +92,7 @@ def read_pod(pod: Object, now: float, previous: PodState | None = None) -> PodSt
     elif overdue_at and now >= overdue_at:
         stage, exit_code = Stage.ENDED, GONE
         why = Why(Reason.NODE_LOST, "the pod was deleted, and its node has not answered")
-    elif is_down and phase != "Pending" and crashes - old_crashes > LOOP_RESTARTS:
+    elif is_down and phase != "Pending" and crashes - crashes_before_loop > LOOP_RESTARTS:
         stage, exit_code = Stage.LOOPING, latest["exitCode"]
         why = why or Why(Reason.CRASH_LOOP, why_exited(notebook).detail)
     elif is_ready and not is_down:
@@ -112,7 +113,7 @@ def read_pod(pod: Object, now: float, previous: PodState | None = None) -> PodSt
         is_node_silent=is_ready and _is_ready_overruled(conditions.get("Ready", {})),
         crashes=crashes,
         last_crash=why_exited(notebook) if latest else None,
-        old_crashes=old_crashes,
+        crashes_before_loop=crashes_before_loop,
         is_complete=is_complete,
         is_readable_by_poll=(
             is_complete

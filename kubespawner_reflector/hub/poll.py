@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 
 from ..runtime import first_time
-from ..watch import Absent, Answer, Engine, Listener
+from ..watch import Absent, Answer, Engine, Listener, Object, Version
 from . import report
 from .pod_state import PodState
 from .server import Phase, Server
@@ -26,7 +26,7 @@ UpstreamPoll = Callable[[], Awaitable[int | None]]
 async def poll(server: Server, upstream_poll: UpstreamPoll) -> int | None:
     if server.active_spawn or (server.last_poll and server.last_poll == _inputs(server)):
         return None
-    with server.pool.creations.listen(server.key) as respawn, waiting_at_most(DELETION_PATIENCE):
+    with server.pool.creations.listen(server.key) as respawn:
         attempt = _Poll(server, upstream_poll, respawn)
         try:
             status = await attempt.run()
@@ -43,6 +43,10 @@ async def poll(server: Server, upstream_poll: UpstreamPoll) -> int | None:
 def _inputs(server: Server) -> object:
     reflector = server.spawner.pod_reflector
     return reflector and server.cached_pod(reflector.engine), view.saved_address(server.spawner)
+
+
+def _version_of(pod: Object) -> Version:
+    return Version(pod["metadata"]["uid"], pod["metadata"]["resourceVersion"])
 
 
 class _Poll:
@@ -63,9 +67,9 @@ class _Poll:
         server, engine = self._server, (await view.watch_pods(self._spawner)).engine
         version, cached = engine.version(self._key), server.cached_pod(engine)
         if cached and cached.exit_code is None:
-            status = await self._poll_live_pod(engine, cached)
-            # A site's poll may have awaited something, and the cache moved meanwhile.
-            if status is None or engine.version(self._key) == version:
+            stops, status = server.stop_count, await self._poll_live_pod(engine, cached)
+            # A site's poll may stop the server itself, or answer from a cache that has since moved.
+            if status is None or server.stop_count > stops or engine.version(self._key) == version:
                 return status
         elif server.exit_code is not None and (
             not cached or (cached.is_dead and cached.uid == server.uid)
@@ -76,16 +80,11 @@ class _Poll:
         pod = None if isinstance(answer, Absent) else server.read(answer)
         if answer is Absent.UNKNOWN or (pod and pod.exit_code is None) or self.is_outdated:
             return None
+        is_cached = isinstance(answer, dict) and engine.version(self._key) == _version_of(answer)
         self.has_ended, was_running = True, server.phase is Phase.RUNNING
         why = (pod.why if pod.is_dead else pod.last_crash) if pod else server.why_gone
-        if isinstance(answer, Absent) or pod is None:
-            status = await self._upstream_poll()
-        else:
-            is_cached = engine.version(self._key) == (
-                pod.uid,
-                answer["metadata"]["resourceVersion"],
-            )
-            status = await self._poll_ended_pod(pod, is_cached)
+        with waiting_at_most(DELETION_PATIENCE):
+            status = await (self._poll_ended_pod(pod, is_cached) if pod else self._upstream_poll())
         if status is not None and server.exit_code is None and not self.is_outdated:
             if was_running and why:
                 report.died(self._spawner.log, self._key, why)
@@ -116,6 +115,8 @@ class _Poll:
         """
         spawner, pod = self._spawner, engine.objects[self._key]
         if not spawner.is_pod_running(pod):
+            if self._server.uid != cached.uid:  # a stop must ask which pod is there
+                self._server.uid = None
             return True
         if not spawner.server or view.saved_address(spawner) == view.address_of(spawner, pod):
             self._server.uid = cached.uid

@@ -14,24 +14,24 @@ from .server import Server
 from .upstream.workarounds import observed_request
 
 FIRST_DELAY, LONGEST_DELAY = 0.25, 5.0
-# An API server that is starting answers 401 or 403 to everyone until it has loaded its roles.
+# A right that was only just granted, as by a hook, takes a moment to apply.
+RIGHTS_SECONDS = 1.5
+# An API server that is starting refuses everyone until it has its roles, and its webhooks answer.
 STARTUP_SECONDS = 10.0
 
 
 class Retries:
-    def __init__(self, server: Server, refusal_patience: float, is_urgent: bool) -> None:
-        """A 401 or 403 is retried for `refusal_patience`: a new right takes a moment to apply."""
+    def __init__(self, server: Server, is_for_spawn: bool) -> None:
         #: Why the request under way has not been answered.
         self.outage: Failure | None = None
         #: The exception of the last request that was refused.
         self.refusal: BaseException | None = None
         #: Whether the last request was refused, and no attempt at it can have taken effect.
         self.was_only_refused = False
-        #: The API server's reply to the last request, if it went through `spawner.api`.
-        self.reply: Any = None
+        #: The pod that the last request created, if it went through `spawner.api`.
+        self.created_pod: Any = None
         self._server = server
-        self._refusal_patience = refusal_patience
-        self._is_urgent = is_urgent
+        self._is_for_spawn = is_for_spawn
 
     async def run(self, attempt: Callable[[], Awaitable[Any]], is_question: bool = False) -> Any:
         """Unless it is the answer to a question, False is KubeSpawner's word for "try again".
@@ -55,32 +55,38 @@ class Retries:
             failure = failure_of(cause) if cause else None
             now = time.monotonic()
 
-            self.outage = failure if failure and _is_outage(failure) else None
+            # KubeSpawner takes any 404 for "gone", also a gateway's.
+            if is_done and not (failure and failure.code == 404 and is_outage(failure)):
+                self.outage, self.created_pod = None, request.created_pod
+                return result
+            self.outage = failure if failure and is_outage(failure) else None
             if self.outage:
                 refused_at, met_outage = math.inf, True
-            elif is_done:
-                self.reply = request.reply
-                return result
             elif cause and failure and (error or failure.code not in (404, 409)):
                 refused_at = min(refused_at, now)
-                patience = max(self._refusal_patience, STARTUP_SECONDS * met_outage)
-                if not _is_about_rights(failure) or now - refused_at >= patience:
+                if now - refused_at >= self._patience_with(failure, met_outage):
                     self.refusal, self.was_only_refused = cause, not met_outage
                     raise cause
 
             is_retry = True
             await asyncio.sleep(backoff.next_delay(now) + (failure.retry_after if failure else 0))
-            async with self._server.pool.retries.enter(Ticket(self._is_urgent)):
+            async with self._server.pool.retries.enter(Ticket(urgent=self._is_for_spawn)):
                 pass
 
+    def _patience_with(self, refusal: Failure, met_outage: bool) -> float:
+        """For how long a refusal is retried. A user waits for a spawn, but a deletion must last."""
+        is_webhook_down = "failed calling webhook" in refusal.message
+        is_policy = "quota" in refusal.message or "webhook" in refusal.message
+        is_about_rights = refusal.cause in (Cause.UNAUTHORIZED, Cause.FORBIDDEN) and not is_policy
+        if not (is_about_rights or is_webhook_down):
+            return 0
+        if self._is_for_spawn:
+            return STARTUP_SECONDS if met_outage else RIGHTS_SECONDS
+        return math.inf if is_webhook_down else self._server.spawner.k8s_api_request_retry_timeout
 
-def _is_outage(failure: Failure) -> bool:
+
+def is_outage(failure: Failure) -> bool:
     if failure.code == 404:
         return failure.missing_name is None  # the API server's own 404 names what is missing
     # A webhook chooses its own status, and one that is down gives 500.
     return not failure.needs_operator and "webhook" not in failure.message
-
-
-def _is_about_rights(failure: Failure) -> bool:
-    is_policy = "quota" in failure.message or "webhook" in failure.message
-    return failure.cause in (Cause.UNAUTHORIZED, Cause.FORBIDDEN) and not is_policy

@@ -104,6 +104,7 @@ class ReflectorMixin(ReflectorBase):
             return sent
 
         key, until_gone = f"{self.namespace}/{pod_name}", workarounds.is_called_by_stock_stop()
+        self._waits_for_deletions = until_gone
         return delete_pod(self._lifecycle, key, send, until_gone)
 
     def add_poll_callback(self, callback: Any, *args: Any, **kwargs: Any) -> None:

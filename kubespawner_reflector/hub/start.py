@@ -18,6 +18,7 @@ from .monitor import Monitor
 from .new_pod import CannotStart, NewPod
 from .pod_state import Stage
 from .reasons import Reason, Why
+from .retries import is_outage
 from .server import Phase, Server
 from .upstream import view
 from .upstream.spawn_errors import HubAttempt, SpawnFailed, SpawnRefused, SpawnTimedOut
@@ -49,7 +50,7 @@ class Spawn:
         """Why the spawn cannot go on, if that is for want of the API server."""
         reflector = self._spawner.pod_reflector
         failure = reflector.engine.status.failure if reflector else None
-        is_out = failure and not (failure.is_routine or failure.needs_operator)
+        is_out = failure and is_outage(failure) and not failure.is_routine
         return self.pod.retries.outage or (failure if is_out else None)
 
     def run(self, start: Callable[[], Any]) -> asyncio.Task[Any]:
@@ -96,7 +97,8 @@ class Spawn:
             await self.abandon()
             raise SpawnTimedOut(message)
         if self._work.cancelled():
-            raise SpawnFailed(self._report(Why(Reason.STOPPED)))
+            why = self._why_waiting() if self._spawner.pending == "stop" else None
+            raise SpawnFailed(self._report(why or Why(Reason.STOPPED)))
         error = self._work.exception()
         if isinstance(error, CannotStart):
             raise SpawnFailed(self._report(error.why))
@@ -148,6 +150,8 @@ class Spawn:
             return Why(Reason.OUTAGE, outage.message)
         reflector = self._spawner.pod_reflector
         pod = self._server.cached_pod(reflector.engine) if reflector else None
+        if pod and pod.uid != self._server.uid and pod.is_terminating:
+            return Why(Reason.SLOW, "the previous pod of this name is still being deleted")
         if pod is None or pod.uid != self._server.uid or pod.stage is Stage.READY:
             return None
         return self.pod.refined_by_events(pod.why)

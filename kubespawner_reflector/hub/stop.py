@@ -10,7 +10,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
 
 from ..watch import Absent, Engine, Listener, failure_of
@@ -28,10 +28,6 @@ Send = Callable[[str], Awaitable[bool]]
 _patience: ContextVar[float | None] = ContextVar("patience", default=None)
 
 
-class NoWait(Exception):
-    """Leaves KubeSpawner's `stop` before it waits for the pod's name to leave the cache."""
-
-
 @contextmanager
 def waiting_at_most(seconds: float | None) -> Iterator[None]:
     """A stop in this block returns after `seconds`, and its deletion goes on."""
@@ -43,40 +39,39 @@ def waiting_at_most(seconds: float | None) -> Iterator[None]:
 
 
 async def stop(server: Server, upstream_stop: Callable[[], Awaitable[None]]) -> None:
-    with suppress(NoWait):
-        if server.is_inside_spawn:  # it is clearing away a pod, and goes on afterwards
-            await upstream_stop()
-            return
-        if spawn := server.active_spawn:  # or it could yet create its pod
-            await spawn.abandon()
-        patience = PATIENCE_AFTER_FAILURE if server.uid else PATIENCE_WITHOUT_POD
-        is_awaited = server.phase is Phase.FAILED and server.is_stopping
-        with waiting_at_most(patience if is_awaited else None), server.stopping(), suppress(NoWait):
-            await upstream_stop()
+    if server.is_inside_spawn:  # it is clearing away a pod, and goes on afterwards
+        await upstream_stop()
+        return
+    if spawn := server.active_spawn:  # or it could yet create its pod
+        await spawn.abandon()
+    limit = None
+    if server.phase is Phase.FAILED and server.is_stopping:
+        limit = PATIENCE_AFTER_FAILURE if server.uid else PATIENCE_WITHOUT_POD
+    with waiting_at_most(limit), server.stopping():
+        await upstream_stop()
 
 
 async def delete_pod(server: Server, key: str, send: Send, until_gone: bool) -> bool:
-    """With `until_gone`, KubeSpawner's own wait for the pod, which follows, ends at once."""
-    brief, deadline = _patience.get(), math.inf
+    """Raises if it takes too long, unless the caller has set a limit with `waiting_at_most`."""
+    limit, deadline = _patience.get(), math.inf
     with server.pool.creations.listen(key) as respawn:
         while True:
             deletion = Deletion(server, key, send)
-            is_accepted = await deletion.wait(brief or deletion.patience)
-            if not (is_accepted or brief):
+            is_accepted = await deletion.wait(limit or deletion.patience)
+            if not (is_accepted or limit):
                 raise asyncio.TimeoutError(deletion.delay_message())
-            if not until_gone:
+            if not (is_accepted and until_gone):
                 return True
-            if not is_accepted:
-                raise NoWait
 
-            timeout = brief or server.spawner.start_timeout
+            timeout = limit or server.spawner.start_timeout
             deadline = min(deadline, time.monotonic() + timeout)
             engine = (await view.watch_pods(server.spawner)).engine
             if await _see_gone(engine, key, deletion.uid, respawn, deadline - time.monotonic()):
                 return True
             if time.monotonic() >= deadline or not engine.status.is_running:
-                late = asyncio.TimeoutError(f"pod {key} did not disappear in {timeout} seconds!")
-                raise NoWait if brief else late
+                if limit:
+                    return True
+                raise asyncio.TimeoutError(f"pod {key} did not disappear in {timeout} seconds!")
 
 
 class Deletion:
@@ -91,9 +86,7 @@ class Deletion:
         self._send = send
         self._log = server.spawner.log
         self._is_late = False
-        self._retries = Retries(
-            server, server.spawner.k8s_api_request_retry_timeout, is_urgent=False
-        )
+        self._retries = Retries(server, is_for_spawn=False)
         self._task = server.pool.start(self._run())
 
     async def wait(self, timeout: float) -> bool:
@@ -156,7 +149,7 @@ class Deletion:
 async def _see_gone(
     engine: Engine, key: str, uid: str | None, respawn: Listener, timeout: float
 ) -> bool:
-    """Wait until the pod has gone, and has left the cache.
+    """Wait until the pod has gone and left the cache, or a newer one has its name.
 
     False if the time is up, or the pod proves not to be terminating, as after a gateway's answer.
     """
@@ -172,7 +165,7 @@ async def _see_gone(
         async for cached, answer in looks:
             is_replaced = not isinstance(answer, Absent) and answer["metadata"]["uid"] != uid
             if is_replaced or respawn.heard:
-                raise NoWait
+                return True
             if not isinstance(answer, Absent) and "deletionTimestamp" not in answer["metadata"]:
                 return False
             if cached or answer is Absent.GONE:

@@ -21,6 +21,7 @@ from .helpers import (
     begin_spawn,
     caught_up,
     counter,
+    key_of,
     logged,
     polled_as_running,
     read_rights,
@@ -146,6 +147,9 @@ async def test_a_pod_left_behind_is_replaced(make_spawner, cluster, kubelet):
     assert spawner.pod_id != previous["metadata"]["uid"]
 
 
+WEBHOOK_DOWN = Respond(500, {"kind": "Status", "message": 'failed calling webhook "a": refused'})
+
+
 def relabel(cluster, pod):
     cluster.patch(objects.object_path(pod), {"metadata": {"labels": {"component": "other"}}})
 
@@ -265,7 +269,9 @@ async def test_a_stop_waits_for_a_pod_that_was_never_cached(make_spawner, proxy,
 
 
 @pytest.mark.parametrize(
-    "fault", [Respond(401), Respond(403), Respond(404, "<html>"), Respond(200, {})], ids=str
+    "fault",
+    [Respond(401), Respond(403), Respond(404, "<html>"), Respond(200, {}), WEBHOOK_DOWN],
+    ids=str,
 )
 async def test_one_bad_answer_to_a_delete_leaves_no_pod(make_spawner, proxy, cluster, fault):
     spawner = make_spawner()
@@ -359,3 +365,31 @@ async def test_overlapping_stops_both_end(make_spawner, proxy, cluster):
     await asyncio.gather(*stops)
     assert spawner._lifecycle.phase is Phase.ENDED
     assert not spawner.pod_reflector.engine.is_in_use
+
+
+async def test_a_spawn_waits_out_a_gateways_404s(make_spawner, proxy, kubelet):
+    with proxy.outage(404):
+        starting = make_spawner().start()
+        await until(lambda: len(proxy.seen("create")) > 1 or starting.done())
+    assert await starting
+
+
+async def test_a_timeout_names_an_earlier_pod_that_will_not_go(make_spawner, cluster):
+    spawner = make_spawner(start_timeout=4)
+    path = objects.object_path(run_pod(cluster, spawner))
+    cluster.patch(path, {"metadata": {"finalizers": ["a.org/hold"]}})
+    with pytest.raises(asyncio.TimeoutError, match="previous pod of this name"):
+        await spawner.start()
+    cluster.patch(path, {"metadata": {"finalizers": None}})
+
+
+async def test_a_stop_deletes_a_replacement_that_is_not_ready(make_spawner, cluster):
+    spawner = make_spawner()
+    first = run_pod(cluster, spawner)
+    await polled_as_running(spawner)
+    cluster.remove(first)
+    uid = add_pod(cluster, spawner.namespace, spawner.pod_name)["metadata"]["uid"]
+    await spawner.pod_reflector.wait_for(key_of(first), lambda p: p and p["metadata"]["uid"] == uid)
+    assert await spawner.poll() is None
+    await spawner.stop()
+    assert cluster.pod(spawner.namespace, spawner.pod_name) is None

@@ -1,15 +1,18 @@
 """Spawner subclasses that were written for stock KubeSpawner keep working."""
 
 import asyncio
+from contextlib import suppress
 
-from kubernetes_asyncio.client import V1DeleteOptions
+import pytest
+from kubernetes_asyncio.client import ApiException, V1DeleteOptions
 from kubespawner import KubeSpawner
 from kubespawner.spawner import PodReflector
 from traitlets.config import Config
 
 from kubespawner_reflector import ReflectorMixin, ResumingPodReflector, enable
+from sandbox import objects
 from sandbox.faults import Respond
-from sandbox.kubelet import bind, set_running
+from sandbox.kubelet import bind, set_running, set_terminated
 
 from .helpers import begin_spawn, logged, run_pod, until
 
@@ -145,3 +148,51 @@ async def test_a_spawner_override_that_is_hidden_gets_one_warning(make_spawner, 
         make_spawner(cls=cls)
     (warning,) = logged(caplog)
     assert "Site.events is hidden by ReflectorMixin" in warning
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_sites_further_requests_are_its_own_affair(make_spawner, proxy, kubelet, fails):
+    class Site(KubeSpawner):
+        async def _make_create_pod_request(self, pod, request_timeout):
+            created = await super()._make_create_pod_request(pod, request_timeout)
+            with suppress(ApiException):
+                await self.api.create_namespaced_config_map(
+                    self.namespace, {"metadata": {"name": "a"}}
+                )
+            return created
+
+    if fails:
+        proxy.inject(Respond(500), resource="configmaps")
+    assert await make_spawner(cls=enabled(Site), start_timeout=10).start()
+    assert len(proxy.seen("create", "pods")) == 1
+
+
+@pytest.mark.parametrize("mix", [enabled, lambda site: type("Mixed", (ReflectorMixin, site), {})])
+async def test_the_rest_of_a_sites_stop_runs_when_the_pod_lingers(make_spawner, cluster, mix):
+    cleaned = []
+
+    class Site(KubeSpawner):
+        async def stop(self, now=False):
+            await super().stop(now)
+            cleaned.append(now)
+
+    spawner = make_spawner(cls=mix(Site), start_timeout=600)
+    path = objects.object_path(pod := run_pod(cluster, spawner))
+    cluster.patch(path, {"metadata": {"finalizers": ["a.org/hold"]}})
+    set_terminated(cluster, pod, exit_code=3)
+    assert await spawner.poll() == 3
+    assert cleaned == [True]
+    await until(lambda: "deletionTimestamp" in cluster.get(path)["metadata"])
+    cluster.patch(path, {"metadata": {"finalizers": None}})
+
+
+async def test_a_sites_poll_may_stop_the_server_itself(make_spawner, cluster):
+    class Site(KubeSpawner):
+        async def poll(self):
+            assert await super().poll() is None
+            await self.stop()
+            return 9
+
+    spawner = make_spawner(cls=enabled(Site))
+    run_pod(cluster, spawner)
+    assert await spawner.poll() == 9

@@ -99,3 +99,8 @@ def test_any_status_can_be_read(seed):
         if state.is_dead:
             assert state.exit_code is not None
             assert state.why.for_user
+
+
+def test_a_container_that_runs_again_after_one_failure_is_no_crash_loop():
+    given = pod({"running": {"startedAt": "2026-01-01T11:00:00Z"}}, restarts=1, last=exited())
+    assert read_pod(given, NOON).why.reason is Reason.NOT_READY

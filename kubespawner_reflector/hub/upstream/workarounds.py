@@ -10,23 +10,32 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from logging import INFO, LogRecord
+from types import SimpleNamespace
 from typing import Any
 
 from kubespawner import KubeSpawner
 
-# KubeSpawner waits for a pod by looking at the cache after random sleeps of up to 5 s. It awaits
-# whatever each look returns, so we make its first look last until the pod is as it should be. A
-# site's own wait loop calls the same methods and must get a plain answer, hence these two tests.
+# KubeSpawner waits for a pod by looking at the cache after random sleeps of up to 5 s, and has no
+# hook for that. A site's own wait loop calls the same methods and must get their plain meaning, so
+# we act only when the caller is KubeSpawner itself.
 
 
 def is_called_by_stock_start() -> bool:
-    """For `is_pod_running`: is the caller the lambda with which KubeSpawner's `_start` waits?"""
+    """For `is_pod_running`. `_start` awaits what it returns, so we can return our own wait."""
     return sys._getframe(2).f_code in KubeSpawner._start.__code__.co_consts
 
 
 def is_called_by_stock_stop() -> bool:
-    """For `_make_delete_pod_request`: is the caller the retry loop in KubeSpawner's `stop`?"""
+    """For `_make_delete_pod_request`, called by `stop`'s retry loop. We then wait in its place."""
     return sys._getframe(3).f_code is KubeSpawner.stop.__code__
+
+
+def is_called_by_stock_stops_wait() -> bool:
+    """For `pod_reflector`. After our wait, `stop` is shown NO_PODS, so that it adds none."""
+    return sys._getframe(2).f_code in KubeSpawner.stop.__code__.co_consts
+
+
+NO_PODS = SimpleNamespace(pods={})
 
 
 @dataclass
@@ -35,8 +44,8 @@ class Request:
 
     is_retry: bool
     is_over: bool = False
-    #: For a new pod, only the reply tells it from an earlier one of the same name.
-    reply: Any = None
+    #: Only this reply tells a new pod from an earlier one of the same name.
+    created_pod: Any = None
     error: BaseException | None = None
 
 
@@ -76,18 +85,21 @@ class _ObservedApi:
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._api, name)
         is_request = name.startswith(("create_", "delete_", "read_"))
-        return partial(self._observe, member) if is_request else member
+        return partial(self._observe, name) if is_request else member
 
-    async def _observe(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+    async def _observe(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         request = self._request
         try:
-            request.reply, request.error = await method(*args, **kwargs), None
+            reply = await getattr(self._api, name)(*args, **kwargs)
         except BaseException as error:
             # KubeSpawner's time limit on a request shows here as a cancellation.
             is_timeout = isinstance(error, asyncio.CancelledError)
             request.error = asyncio.TimeoutError() if is_timeout else error
             raise
-        return request.reply
+        request.error = None
+        if name == "create_namespaced_pod":
+            request.created_pod = reply
+        return reply
 
 
 class ObservableApi:
