@@ -110,7 +110,7 @@ def test_a_healthy_cluster_is_checked_cheaply(doctor, cluster, proxy, namespace)
 
 def test_a_streaming_probe_reads_one_key_even_for_all_namespaces(doctor, proxy, no_watch):
     doctor("-A")
-    assert [r.namespace for r in proxy.seen("list")] == [None, None]
+    assert [r.namespace for r in proxy.seen("probe")] == [None, None]
     streams = proxy.seen("stream")
     assert len(streams) == 2
     assert all(r.namespace and "metadata.name=" in r.params["fieldSelector"] for r in streams)
@@ -219,7 +219,7 @@ def test_falling_back_to_namespaces_is_no_problem(doctor, proxy, namespace, acco
     result = doctor("-A", "--as", account(HUB_RULES))
 
     assert result["ok"] and set(result.named("warning")) == {"rights"}
-    assert {r.namespace for r in proxy.seen(("list", "watch"))} == {namespace}
+    assert {r.namespace for r in proxy.seen(("probe", "watch"))} == {namespace}
     assert [manifest["kind"] for manifest in result["rbac"]] == [
         "ClusterRole",
         "ClusterRoleBinding",
@@ -373,14 +373,14 @@ def test_a_stream_with_no_end_marker_is_no_problem(doctor, proxy, namespace, no_
 
 def test_throttling_is_no_problem(doctor, proxy, namespace):
     proxy.inject(Respond(429, "Too many", {"Retry-After": "0.05"}), verb="create", times=2)
-    proxy.inject(Respond(429, "Too many", {"Retry-After": "100"}), verb=("list", "stream"))
+    proxy.inject(Respond(429, "Too many", {"Retry-After": "100"}), verb=("probe", "stream"))
     result = doctor("-n", namespace)
     assert result["ok"] and result.check("pods streaming")["supported"] is None
 
 
 def test_text_from_the_cluster_cannot_forge_lines(doctor, proxy, namespace):
     proxy.inject(Respond(200, {"gitVersion": "v1\n\x1b[2J"}), where=lambda r: r.path == "/version")
-    proxy.inject(Respond(500, {"message": "a\nok  b"}), verb="list")
+    proxy.inject(Respond(500, {"message": "a\nok  b"}), verb="probe")
     result = doctor("-n", namespace)
     assert result.named("problem") == ["pods count", "events count"]
     assert all(check["message"].isprintable() for check in result["checks"])

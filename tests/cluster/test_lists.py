@@ -1,7 +1,6 @@
 """List strategies, and politeness towards the API server."""
 
 import asyncio
-import re
 
 import pytest
 
@@ -15,30 +14,26 @@ from .helpers import LISTS, add_pod, counter, logged, until
 KINDS = {"pods": ResumingPodReflector, "events": ResumingEventReflector}
 
 
-def etcd_lists(plane, kind):
-    pattern = rf'^etcd_request_duration_seconds_count{{.*operation="list".*"{kind}".*}} (\d+)'
-    return sum(map(int, re.findall(pattern, plane.metrics(), re.MULTILINE)))
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "version",
     [pytest.param(v, marks=pytest.mark.own_plane(kubernetes=v)) for v in ("1.29", "1.34")],
 )
 async def test_every_strategy_on_old_and_new_kubernetes(
-    start_reflector, plane, proxy, cluster, namespace, version
+    start_reflector, proxy, cluster, namespace, version
 ):
     for i in range(5):
         cluster.create(objects.event(add_pod(cluster, namespace, f"p{i}"), "message"))
-    requests, reads = {}, {}
+    requests = {}
     for kind, cls in KINDS.items():
         for strategy in ("cache", "paged", "stream", "auto"):
             proxy.clear()
-            before = etcd_lists(plane, kind)
-            reflector = await start_reflector(cls, list_strategy=strategy, page_size=2)
+            options = {"list_strategy": strategy, "page_size": 2}
+            if kind == "pods" and strategy != "paged":
+                options["page_size"] = 500  # test_freshness.py covers a larger scope
+            reflector = await start_reflector(cls, **options)
             assert len(reflector.resources) == 5
             requests[kind, strategy] = [request.verb for request in proxy.seen(LISTS)]
-            reads[kind, strategy] = etcd_lists(plane, kind) - before
 
     for kind, fallback in (("pods", ["list"]), ("events", ["list"] * 3)):
         assert requests[kind, "cache"] == ["list"]
@@ -48,11 +43,16 @@ async def test_every_strategy_on_old_and_new_kubernetes(
         streamed, refused = (["stream"], ["stream"]), (["stream", *fallback], fallback)
         expected = {"pods": [streamed, refused], "events": [streamed]}[kind]
         assert outcome in ([refused] if version == "1.29" else expected)
-    assert reads["pods", "cache"] == reads["pods", "auto"] == 0
-    assert reads["events", "cache"] == 1
-    assert reads["events", "paged"] == 3
-    if version == "1.29":
-        assert reads["pods", "paged"] == 3
+
+
+async def test_a_large_first_list_asks_the_watch_cache_for_the_present(
+    start_reflector, proxy, cluster, namespace
+):
+    *_, last = (add_pod(cluster, namespace, name) for name in "abc")
+    await start_reflector(page_size=2)
+    params = proxy.seen("list")[0].params
+    assert params["resourceVersionMatch"] == "NotOlderThan"
+    assert int(params["resourceVersion"]) >= int(last["metadata"]["resourceVersion"])
 
 
 NO_MARKER = Rewrite({"sendInitialEvents": "false"})

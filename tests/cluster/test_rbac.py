@@ -79,6 +79,7 @@ def test_hub_needs_these_rights_and_no_others(site, plane, proxy, new_namespace,
     ):
         spawn_and_stop(hub, proxy, plane.client, site.setup, site.home)
 
-    used = {(r.verb.replace("stream", "watch"), r.resource) for r in proxy.seen()}
+    verbs = {"stream": "watch", "probe": "list"}
+    used = {(verbs.get(r.verb, r.verb), r.resource) for r in proxy.seen()}
     # KubeSpawner reads a claim only when it hits a quota, or looks for one with an older name.
     assert access.rights(site.account, site.home) - used == {("get", "persistentvolumeclaims")}

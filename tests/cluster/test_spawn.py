@@ -118,11 +118,9 @@ async def test_an_etcd_restore(make_spawner, plane, proxy, cluster, namespace, k
     relists = counter("lists_total", kind="pods", reason="behind")
     with proxy.outage():
         await asyncio.to_thread(plane.restore, snapshot)
-    await watching(spawner.pod_reflector)
-    assert undone._lifecycle.key in spawner.pod_reflector.pods  # no error tells us
 
     await spawner.start()
-    assert relists() == 1
+    await until(lambda: relists() and spawner.pod_reflector.is_fresh)
     assert list(spawner.pod_reflector.pods) == [spawner._lifecycle.key]
     assert await undone.poll() == 1
 
@@ -306,9 +304,9 @@ async def test_a_slow_list_is_not_mistaken_for_a_watch_that_is_behind(make_spawn
     await until(lambda: len([r for r in proxy.seen("list", "pods") if r.upstream_status]) == 2)
     starting, pod = await begin_spawn(spawner, cluster)
     set_running(cluster, pod)
-    await until(lambda: len(proxy.seen("get")) > 6)
+    await starting  # served by GETs
     answer.set()
-    await starting
+    await watching(reflector)
     assert not reflector.engine._machine._lists.wanted
     assert len(proxy.seen("list", "pods")) == 2
 

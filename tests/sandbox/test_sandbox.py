@@ -19,7 +19,7 @@ from sandbox.service import wait_for
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("GET /api/v1/pods?limit=1", ("list", "pods", None, None)),
+        ("GET /api/v1/pods?limit=1", ("probe", "pods", None, None)),
         ("GET /api/v1/pods?watch=False", ("list", "pods", None, None)),
         ("GET /api/v1/namespaces/a/events?watch=True", ("watch", "events", "a", None)),
         ("GET /api/v1/pods?watch=1&sendInitialEvents=true", ("stream", "pods", None, None)),
