@@ -296,6 +296,9 @@ async def test_a_retried_delete_spares_the_next_pod(make_spawner, proxy, cluster
 async def test_a_slow_list_is_not_mistaken_for_a_watch_that_is_behind(make_spawner, proxy, cluster):
     spawner = make_spawner(reflector={"check_seconds": 0.05})
     reflector = await spawner._start_watching_pods()
+    # A real 410 comes from a watch cache that is past the cursor, so make it so.
+    add_pod(cluster, spawner.namespace, "other")
+    await caught_up(reflector, cluster, spawner.namespace)
     answer = threading.Event()
     proxy.inject(DelayResponse(answer), verb="list", resource="pods", times=1)
     await watching(reflector)
