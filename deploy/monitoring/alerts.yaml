@@ -40,7 +40,7 @@ groups:
           summary: Direct reads of {{ $labels.kind }} keep failing
           description: Until they work, the Hub takes a server that may have stopped to be running.
 
-      # Idle events expire as a matter of routine, so those lists are left out.
+      # The version of events often expires during an outage, so those lists are left out.
       - alert: ReflectorRelisting
         expr: |
           sum without (reason) (

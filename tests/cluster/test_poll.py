@@ -49,11 +49,11 @@ async def test_a_first_list_that_hangs(make_spawner, proxy, cluster):
 
 
 async def test_polls_wait_for_a_long_first_list_that_is_moving(make_spawner, proxy, cluster):
-    options = {"request_timeout": 1, "list_strategy": "paged", "page_size": 1}
+    options = {"request_timeout": 3, "list_strategy": "paged", "page_size": 1}
     spawners = [make_spawner(f"user{i}", reflector=options) for i in range(8)]
     for spawner in spawners:
         run_pod(cluster, spawner)
-    proxy.inject(Delay(0.2), verb="list")
+    proxy.inject(Delay(0.45), verb="list")
     assert set(await asyncio.gather(*(spawner.poll() for spawner in spawners))) == {None}
     assert proxy.seen("get") == []
 

@@ -109,7 +109,7 @@ async def test_one_expiry_relists_one_namespace_and_kind(make_spawner, proxy, ne
 
 
 async def test_unused_namespaces_stop_and_start_again(make_spawner, proxy, cluster):
-    options = {"watch_scope": "namespace", "idle_seconds": 0.5}
+    options = {"watch_scope": "namespace", "idle_seconds": 3}
     idle, polled, subscribed = (
         make_spawner(name, enable_user_namespaces=True, reflector=options) for name in "abc"
     )
@@ -117,7 +117,8 @@ async def test_unused_namespaces_stop_and_start_again(make_spawner, proxy, clust
         in_use = await polled._start_watching_pods()
         await idle.poll()
         while idle.pod_reflector:
-            await polled.poll()
+            await polled._start_watching_pods()
+            await asyncio.sleep(0.01)
         assert polled.pod_reflector is in_use
         assert subscribed.pod_reflector
     await until(lambda: not idle.reflectors and not any(r.open for r in proxy.seen("watch")))

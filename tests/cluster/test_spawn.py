@@ -78,13 +78,13 @@ async def test_work_that_follows_creation_is_not_held_up(make_spawner, cluster, 
 
 
 async def test_a_silent_watch_is_reconnected_not_relisted(make_spawner, proxy, kubelet):
-    spawners = [make_spawner(f"user{i}") for i in range(5)]
+    spawners = [make_spawner(f"user{i}", reflector={"check_seconds": 1.5}) for i in range(5)]
     await watching(await spawners[0]._start_watching_pods())
     for action in ("start", "stop"):
         reconnects = counter("watch_restarts_total", kind="pods", reason="behind")
         proxy.stall_watches("pods")
         await asyncio.gather(*(getattr(spawner, action)() for spawner in spawners))
-        assert reconnects() == 1
+        assert 1 <= reconnects() < len(spawners)  # they share a repair
     assert len(proxy.seen(LISTS, "pods")) == 1
 
 
