@@ -1,5 +1,6 @@
 """A real Hub on this machine, whose pods run on the real nodes of the cluster that a flag names."""
 
+import signal
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,7 @@ c.KubeSpawner.get_pod_url = get_pod_url
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that fixtures clean up.
     try:
         read_flags(config.option)
     except ValueError as error:
