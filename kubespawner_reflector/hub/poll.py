@@ -114,12 +114,13 @@ class _Poll:
         If the Hub then finds no server there, it deletes the pod.
         """
         spawner, pod = self._spawner, engine.objects[self._key]
+        if self._server.uid != cached.uid:  # a GET must then tell which pod is there
+            self._server.uid = None
         if not spawner.is_pod_running(pod):
-            if self._server.uid != cached.uid:  # a stop must ask which pod is there
-                self._server.uid = None
             return True
         if not spawner.server or view.saved_address(spawner) == view.address_of(spawner, pod):
-            self._server.uid = cached.uid
+            if self._server.predates_cache:  # or else a lagging cache may show an earlier pod
+                self._server.uid = cached.uid
             return True
         answer = await engine.confirm(self._key)
         if isinstance(answer, Absent) or self.is_outdated:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ..runtime import shared
 from ..watch import Engine, Object, Version
 from .pod_state import PodState, read_pod
-from .pool import Pool
+from .pool import Pool, reflectors
 from .reasons import Reason, Why
 from .upstream.view import Spawner
 
@@ -48,6 +48,8 @@ class Server:
         self._version: Version | None = None
         #: Whether the Hub would hear of a poll that finds it stopped.
         self.has_poll_callback = False
+        #: As when the Hub starts. The first list is then newer than this server's pod.
+        self.predates_cache = not any(kind == "pods" for kind, _ in reflectors)
         self.stop_count = 0
         self._stops_under_way = 0
         self._while_busy: ExitStack | None = None
@@ -78,7 +80,9 @@ class Server:
     @property
     def why_gone(self) -> Why:
         last = self.pod
-        is_explained = last and last.uid == self.uid and (last.is_dead or last.is_terminating)
+        is_explained = (
+            last and self.uid in (None, last.uid) and (last.is_dead or last.is_terminating)
+        )
         return last.why if last and last.why and is_explained else Why(Reason.DELETED)
 
     def read(self, pod: Object) -> PodState:

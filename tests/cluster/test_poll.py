@@ -259,3 +259,16 @@ async def test_a_site_may_raise_from_the_poll_of_an_ended_pod(make_spawner, clus
     spawner = make_spawner(cls=type("Mixed", (ReflectorMixin, Site), {}))
     with pytest.raises(RuntimeError, match="on purpose"):
         await spawner.poll()
+
+
+async def test_a_later_spawner_does_not_take_an_earlier_pod_for_its_own(
+    spawner, make_spawner, proxy, cluster
+):
+    earlier = await cached_as_running(spawner, cluster)
+    later = make_spawner(reflector={"check_seconds": 600})
+    assert await later.poll() is None
+    cluster.remove(earlier)
+    await until(lambda: not spawner.pod_reflector.pods)
+    proxy.stall_watches()
+    run_pod(cluster, later)
+    assert await later.poll() is None
