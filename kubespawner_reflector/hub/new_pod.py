@@ -60,7 +60,6 @@ class NewPod:
             await self.retries.run(create)
         finally:
             self.may_exist = not self.retries.was_only_refused
-        engine.note_write(key)
         if (reply := self.retries.created_pod) and reply.metadata:
             uid, created = reply.metadata.uid, f"{reply.metadata.creation_timestamp:%FT%TZ}"
         elif isinstance(answer := await engine.confirm(key, urgent=True), dict):

@@ -153,7 +153,6 @@ async def _see_gone(
 
     False if the time is up, or the pod proves not to be terminating, as after a gateway's answer.
     """
-    engine.note_write(key)
     # A cache that never had the pod says nothing about its end.
     needs_proof = bool(uid) and key not in engine.objects and not engine.saw_deleted(key, uid)
     if needs_proof:

@@ -37,7 +37,7 @@ class Checker:
         self._repairing: set[str] = set()
 
     def check(self, key: str, urgent: bool = True) -> asyncio.Task[Answer]:
-        """GET an object, or join the GET under way. The task is shared: don't cancel it."""
+        """GET an object, or join a GET that is still queued. Don't cancel the shared task."""
         if key not in self._asking:
             ticket = Ticket()
             self._asking[key] = self._driver.tasks.start(self._ask(key, ticket)), ticket
@@ -45,9 +45,6 @@ class Checker:
         if urgent:
             ticket.make_urgent()
         return task
-
-    def forget(self, key: str) -> None:
-        self._asking.pop(key, None)
 
     async def _ask(self, key: str, ticket: Ticket) -> Answer:
         task = asyncio.current_task()
@@ -58,10 +55,13 @@ class Checker:
             answer = await self._get(key, ticket)
         finally:
             timer.cancel()
-            if key in self._asking and self._asking[key][0] is task:
-                del self._asking[key]
+            self._stop_sharing(key, ticket)
             self._driver.observer.confirmed(answer.value if isinstance(answer, Absent) else "found")
         return msgspec.json.decode(answer.body, type=Object) if isinstance(answer, Item) else answer
+
+    def _stop_sharing(self, key: str, ticket: Ticket) -> None:
+        if key in self._asking and self._asking[key][1] is ticket:
+            del self._asking[key]
 
     async def _get(self, key: str, ticket: Ticket) -> Item | Absent:
         driver, source, peers = self._driver, self._driver.source, self._driver.machine.peers
@@ -71,6 +71,7 @@ class Checker:
             if not peers.may_get(now()):
                 return Absent.UNKNOWN
             await source.admit(ticket)
+            self._stop_sharing(key, ticket)  # its answer may be older than a later question
             cached, asked_at = driver.store.get(key), now()
             try:
                 item = await source.get(key)

@@ -272,3 +272,16 @@ async def test_a_later_spawner_does_not_take_an_earlier_pod_for_its_own(
     proxy.stall_watches()
     run_pod(cluster, later)
     assert await later.poll() is None
+
+
+async def test_a_poll_does_not_join_a_get_that_was_sent_before_it(spawner, proxy, cluster):
+    proxy.inject(DelayResponse(answer := threading.Event()), verb="get", times=1)
+    earlier = asyncio.create_task(spawner.pod_reflector.engine.confirm(spawner._lifecycle.key))
+    await until(lambda: proxy.seen("get") and proxy.seen("get")[0].upstream_status)
+    proxy.stall_watches()
+    run_pod(cluster, spawner)
+    poll = asyncio.create_task(spawner.poll())
+    await asyncio.sleep(0)
+    answer.set()
+    assert await poll is None
+    await earlier
