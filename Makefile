@@ -10,7 +10,7 @@ demo: $(VENV)/has-demo
 
 test: lint $(VENV)/has-test
 	$(BIN)/python -m sandbox.binaries kube-apiserver kube-apiserver@1.29 etcd configurable-http-proxy
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -21,7 +21,7 @@ lint: $(VENV)/has-lint
 
 # The tests that touch other packages, with the lowest version that we allow of each.
 test-oldest: .venv-oldest/ready
-	.venv-oldest/bin/pytest -n 2 -m "not slow" $(ARGS)
+	.venv-oldest/bin/pytest -n 3 -m "not slow" $(ARGS)
 
 chaos: $(VENV)/has-test
 	$(BIN)/pytest tests/cluster/test_chaos.py tests/cluster/test_hub_chaos.py -s --timeout=0 --chaos-seconds=600 $(ARGS)
