@@ -21,6 +21,8 @@ PROBE_SECONDS = 20.0
 SOONEST_SECONDS = 5.0
 # A count walks etcd's index, so the larger the scope, the less often it is counted.
 COUNTED_PER_SECOND = 250
+COUNT_TIMEOUT = 5.0
+COUNT_RETRY = 300.0
 
 _STALLED = Failure(Cause.UNAVAILABLE, "the API server's watch cache has stalled")
 
@@ -75,10 +77,11 @@ class Prober:
     async def count_if_due(self) -> None:
         driver = self.driver
         if self.machine.policy.has_watch_cache and now() >= self._count_at:
-            await driver.source.admit(Ticket())
-            count, revision = await driver.source.count()
-            self._count_at = now() + (count or 0) / COUNTED_PER_SECOND
-            if count is not None:
+            # A count that is slow says nothing of the watch, so its failure is no sign of a stall.
+            count, revision = await driver.count(Ticket(), COUNT_TIMEOUT)
+            rest = (count or 0) / COUNTED_PER_SECOND if revision else COUNT_RETRY
+            self._count_at = now() + rest
+            if count is not None and revision:
                 others = count - len(driver.store.table.entries)
                 self.machine.evidence.counted(others, revision, self.machine.cursor, now())
 

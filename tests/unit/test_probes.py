@@ -158,3 +158,19 @@ async def test_a_spawn_keeps_a_watch_that_delivers():
         cluster.write("scheduled")
         await asyncio.sleep(30)
     assert len(cluster.seen("watch")) == 1
+
+
+@in_virtual_time
+async def test_a_slow_count_is_seldom_repeated_and_leaves_the_cache_fresh():
+    def is_count(request):
+        return request.verb == "probe" and "fieldSelector" not in request.params
+
+    cluster = Cluster()
+    cluster.write("a")
+    engine = await watching(cluster)
+    cluster.fault = lambda request: HANG if is_count(request) else None
+    for _ in range(600):
+        cluster.write_others(1)
+        await asyncio.sleep(1)
+        assert engine.status.is_fresh
+    assert sum(map(is_count, cluster.requests)) <= 4
