@@ -59,7 +59,10 @@ class Prober:
             return True
         if witness and item and is_newer(witness.version, than=item.resource_version):
             return True
-        return bool(key and await self._checker.proves_behind(key, cached, item))
+        is_behind = bool(key and await self._checker.proves_behind(key, cached, item))
+        # A newer version shows only that this one watch lags, and it has been repaired.
+        is_lag = witness and item and is_newer(item.resource_version, than=witness.version)
+        return is_behind and not is_lag
 
     async def finds_watch_cache_stalled(self) -> bool:
         driver, evidence = self.driver, self.machine.evidence

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from kubespawner_reflector.watch import Cause
+from kubespawner_reflector.watch.waiting import now
 
 from .simulation import HANG, Cluster, Refusal, in_virtual_time, is_right, watching, within
 
@@ -174,3 +175,27 @@ async def test_a_slow_count_is_seldom_repeated_and_leaves_the_cache_fresh():
         await asyncio.sleep(1)
         assert engine.status.is_fresh
     assert sum(map(is_count, cluster.requests)) <= 4
+
+
+class OneLaggingNamespace(Cluster):
+    lags_until = 0
+
+    async def _watch(self, namespace, request):
+        async for frame in super()._watch(namespace, request):
+            if namespace == "ns0" and b"BOOKMARK" not in frame:
+                await asyncio.sleep(max(0, self.lags_until - now()))
+            yield frame
+
+
+@in_virtual_time
+async def test_one_lagging_watch_does_not_relist_the_other_namespaces():
+    cluster = OneLaggingNamespace()
+    cluster.write("a", namespace="ns0")
+    engines = [cluster.engine(f"ns{i}") for i in range(20)]
+    await asyncio.sleep(30)
+    last_probe = [r.time for r in cluster.seen("probe") if "fieldSelector" in r.params][-1]
+    await asyncio.sleep(last_probe + 19.9 - now())  # just before the next
+    cluster.lags_until = now() + 4
+    cluster.write("a", namespace="ns0")
+    await asyncio.sleep(60)
+    assert [len(engine.record.lists) for engine in engines[1:]] == [1] * 19
