@@ -302,7 +302,9 @@ class Machine:
     @property
     def wants_revision_first(self) -> bool:
         """Whether to read etcd's revision before the next watch, and report to `weigh_replay`."""
-        return not (self.policy.has_watch_cache or self._watch.ended_cleanly)
+        watch = self._watch
+        is_stuck = self.cursor == watch.step.cursor and self._lists.finished < watch.began
+        return not self.policy.has_watch_cache and (is_stuck or not watch.ended_cleanly)
 
     def weigh_replay(self, revision: str | None) -> None:
         """List instead of resuming, if etcd would have too much to replay."""

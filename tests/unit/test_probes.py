@@ -199,3 +199,14 @@ async def test_one_lagging_watch_does_not_relist_the_other_namespaces():
     cluster.write("a", namespace="ns0")
     await asyncio.sleep(60)
     assert [len(engine.record.lists) for engine in engines[1:]] == [1] * 19
+
+
+@in_virtual_time
+async def test_replay_stays_bounded_when_readings_come_too_late_to_move_the_cursor():
+    cluster = Cluster(kind="events")
+    await watching(cluster)
+    cluster.fault = lambda request: 1.2 if request.verb == "probe" else None
+    writing = asyncio.create_task(keep_writing(cluster, 100))
+    await asyncio.sleep(300)
+    writing.cancel()
+    assert cluster.replayed < len(cluster.writes) / 10
