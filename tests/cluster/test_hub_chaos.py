@@ -117,6 +117,7 @@ class Chaos:
         return set(servers) == set(live) and all(server["ready"] for server in servers.values())
 
 
+@pytest.mark.slow
 @pytest.mark.own_plane
 @pytest.mark.usefixtures("kubelet")
 def test_hub_chaos(pytestconfig, make_hub, plane, proxy, namespace):
