@@ -59,10 +59,10 @@ def test_a_class_logs_in_during_an_outage(make_hub, plane, proxy, kubelet, outag
     assert len(hub.lines("is active.")) == 1
     assert len(hub.lines("Attempting to create")) <= 2 * (len(CLASS) + 1)
     # Each user's first request goes at once. Their retries share 10 a second, after a burst of 5.
-    claims = [request.time for request in proxy.seen("create", "persistentvolumeclaims")]
-    retries = claims[len(CLASS) + 1 :]
-    assert len(retries) <= 5 + 10 * (claims[-1] - claims[0])
-    assert max(sum(0 <= t - start < 1 for t in retries) for start in retries) < 25
+    # The allowance runs from the first request, so a slow machine can only come in under it.
+    claims = sorted(request.time for request in proxy.seen("create", "persistentvolumeclaims"))
+    for sent, moment in enumerate(claims, 1):
+        assert sent <= len(CLASS) + 1 + 5 + 10 * (moment - claims[0])
 
 
 def test_an_outage_at_any_step_of_a_spawn(make_hub, proxy, new_namespace, kubelet, tmp_path):
