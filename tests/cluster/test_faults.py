@@ -58,7 +58,9 @@ async def test_someone_waiting_cuts_the_backoff_short(start_reflector, proxy, cl
 async def test_retry_after_is_obeyed_even_while_someone_waits(start_reflector, proxy, namespace):
     reflector = await start_reflector(check_seconds=0.05)
     held_back = counter("throttled_seconds_total", kind="pods", by="server")
-    throttle = proxy.inject(Respond(429, "Too many requests", {"Retry-After": "1"}), times=2)
+    verbs = ("watch", "get")
+    fault = Respond(429, "Too many requests", {"Retry-After": "1"})
+    throttle = proxy.inject(fault, verb=verbs, times=2)
     proxy.clear()
     proxy.cut_watches()
     await until(held_back)
@@ -66,9 +68,14 @@ async def test_retry_after_is_obeyed_even_while_someone_waits(start_reflector, p
     await until(lambda: throttle.hits == 2 and reflector.is_fresh)
     waiting.cancel()
 
-    refused = [request for request in proxy.requests if request.status == 429]
-    # Two may have left together when a pause ended.
-    assert not [r for r in proxy.requests for past in refused if 0.1 < r.time - past.time < 1]
+    requests = proxy.seen(verbs)
+    first, second = (
+        [request for request in requests if 0 < request.time - refused.time < 1]
+        for refused in requests
+        if refused.status == 429
+    )
+    assert first == []
+    assert len(second) <= 1  # a watch and a GET may have left together when the first pause ended
     assert proxy.seen(LISTS) == []
 
 

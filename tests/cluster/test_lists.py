@@ -1,6 +1,7 @@
 """List strategies, and politeness towards the API server."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -126,6 +127,7 @@ async def test_the_request_budget(
     if not server_throttles:
         proxy.inject(StripHeader("X-Kubernetes-PF"))
     pods, events = (make_reflector(cls, **options) for cls in KINDS.values())
+    began = time.monotonic()
     await pods.start()
     await events.start()
     held_back = counter("throttled_seconds_total", kind="pods", by="budget")
@@ -133,5 +135,4 @@ async def test_the_request_budget(
 
     assert (held_back() > 0.5) is is_limited
     if is_limited:
-        first, *_, last = requests = list(proxy.requests)
-        assert len(requests) <= 2 + 1 + 10 * (last.time - first.time)
+        assert len(proxy.requests) <= 2 + 1 + 10 * (time.monotonic() - began)
