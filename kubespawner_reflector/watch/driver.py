@@ -21,6 +21,9 @@ from .steps import ListReason, ListStep, Strategy
 from .store import Staging, Store
 from .waiting import Pacer, Signal, Tasks, now
 
+# Namespaces share a reading of etcd's revision for this long, which bounds the rate of readings.
+SHARED_READING_SECONDS = 0.1
+
 
 class Driver:
     def __init__(self, machine: Machine, source: Source, store: Store, observer: Observer) -> None:
@@ -200,27 +203,30 @@ class Driver:
     async def _watch(self) -> None:
         machine = self.machine
         if machine.wants_revision_first:
-            machine.weigh_replay((await self._read_revision(max_age=1)).revision)
+            machine.weigh_replay((await self._read_revision()).revision)
         await self.source.admit(self._watch_ticket)
         if self._watch_at(urgent=True) > now():  # a list has come first
             return
         step = machine.begin_watch(now())
         request = self.tasks.start(self.source.watch(step, self._opened, self._apply))
+        while successor := await self._supervise(request):
+            request = successor
+
+    async def _supervise(self, request: asyncio.Task[None]) -> asyncio.Task[None] | None:
+        """See a watch to its end. Returns its successor, if that takes over."""
+        machine, successor, turn = self.machine, None, asyncio.Event()
         request.add_done_callback(lambda _: self.replan.notify())
         self.replan.notify()
-
-        state, reading = machine.state, None
+        state = machine.state
         while not request.done() and (review_at := machine.review_watch(now())) is not None:
             if state is not machine.state:
                 state = machine.state
                 self.progress.notify()
                 if state is State.WATCHING and machine.stale_seconds(now()) is None:
                     self.observer.recovered()
-            if (max_age := machine.begin_reading(now())) is not None:
-                reading = self.tasks.start(self._read_for_watch(max_age))
+            if machine.begin_reading(now()):
+                successor = self.tasks.start(self._succeed(turn))
             await self.replan.wait(review_at - now())
-        if reading:
-            reading.cancel()
         request.cancel()
         await asyncio.wait([request])
 
@@ -229,12 +235,24 @@ class Driver:
         self.observer.watch_ended(end)
         if failure:
             self._report("watch", failure)
+        if machine.hand_over():
+            turn.set()
+            return successor
+        if successor:
+            successor.cancel()
+        return None
 
-    async def _read_revision(self, max_age: float) -> Reading:
+    async def _succeed(self, turn: asyncio.Event) -> None:
+        self.machine.finish_reading(await self._read_revision())
+        await self.source.admit(Ticket())
+        if step := self.machine.begin_successor(now()):
+            await self.source.watch(step, self._opened, self._apply, turn)
+
+    async def _read_revision(self) -> Reading:
         """Read etcd's revision, unless a peer has just done so, or tried to."""
         peers = self.machine.peers
         async with self.source.shared.reading_revision:
-            if peers.reading.at < now() - max_age:
+            if peers.reading.at < now() - SHARED_READING_SECONDS:
                 await self.source.admit(Ticket(urgent=True))
                 try:
                     peers.reading = Reading((await self.source.probe(None))[0], now())
@@ -242,9 +260,6 @@ class Driver:
                     peers.reading = Reading(None, now())
                     self.observer.failed("probe", self.failure_of(error), stops_watch=False)
         return peers.reading
-
-    async def _read_for_watch(self, max_age: float) -> None:
-        self.machine.finish_reading(await self._read_revision(max_age))
 
     def _opened(self) -> None:
         # The first probe is for later ones to compare with. After an outage, look for a restore.

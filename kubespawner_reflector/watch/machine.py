@@ -20,8 +20,9 @@ be *behind*, only a list makes it fresh. Probes can show that it is behind, or t
 has stalled under an open watch: see evidence.py.
 
 Events have no watch cache and get no bookmarks, so their cursor would grow old, and etcd would
-replay every write since for each new watch. So we read etcd's revision shortly before a watch ends.
-If the watch stays quiet and ends cleanly, it has covered that revision, and the cursor moves there.
+replay every write since for each new watch. So shortly before a watch ends we read etcd's revision
+and open a *successor* from there, which waits unread. If the old watch stays quiet and ends
+cleanly, it has covered that revision: the cursor moves there, and the successor takes over.
 """
 
 from __future__ import annotations
@@ -54,7 +55,7 @@ AUDIT_RETRY = 300.0
 # etcd holds up all writes while it replays history, about 12 ms for each 1,000 writes of 9 kB.
 LONGEST_REPLAY = 2000
 # The revision is read this long before a watch ends: a share of its lifetime, within bounds.
-LEAD_SHARE, SHORTEST_LEAD, LONGEST_LEAD = 0.04, 0.5, 2.0
+LEAD_SHARE, SHORTEST_LEAD, LONGEST_LEAD = 0.1, 0.5, 2.0
 # Users who arrive in a crowd replace a quiet watch no more often than this.
 RENEWAL_SECONDS = 5.0
 
@@ -83,18 +84,16 @@ class _Watch:
     began: float
     opened: float = math.inf
     interrupted: WatchEnd | None = None
-    #: When to read the revision, and then that reading.
+    #: When to read the revision, and how long before the watch's expected end that is.
     read_at: float = math.inf
+    lead: float = 0.0
     reading: Reading = NO_READING
+    successor: _Watch | None = None
     #: A user is waiting, so the watch is replaced unless it shows something by then.
     renew_at: float = math.inf
     ended: float = math.inf
     #: Whether the server or a gateway ended it without an error.
     ended_cleanly: bool = True
-
-    @property
-    def lead(self) -> float:
-        return min(max(LEAD_SHARE * self.step.lifetime, SHORTEST_LEAD), LONGEST_LEAD)
 
 
 @dataclass
@@ -314,29 +313,57 @@ class Machine:
 
     def begin_watch(self, now: float) -> WatchStep:
         assert self.cursor is not None
-        lists, previous = self._lists, self._watch
+        self._switch_to(self._new_watch(self.cursor, now))
+        return self._watch.step
+
+    def _new_watch(self, cursor: str, now: float) -> _Watch:
+        lists = self._lists
         if now >= self.evidence.suspect_at:
             lists.audit_at, self.evidence.suspect_at = min(lists.audit_at, now), math.inf
         lifetime = self.policy.watch_seconds * self._rng.uniform(0.9, 1.0)
         if now < lists.audit_at:
             lifetime = min(lifetime, lists.audit_at - now)
-        watch = self._watch = _Watch(WatchStep(self.cursor, max(1, math.ceil(lifetime))), now)
+        return _Watch(WatchStep(cursor, max(1, math.ceil(lifetime))), now)
+
+    def _switch_to(self, watch: _Watch) -> None:
+        previous, self._watch = self._watch, watch
         if not self.policy.has_watch_cache:
             expected: float = watch.step.lifetime
             if previous.ended_cleanly and previous.interrupted is WatchEnd.CLOSED:
                 expected = min(expected, previous.ended - previous.began)  # a gateway's limit
-            watch.read_at = now + expected - watch.lead
-        return watch.step
+            watch.lead = min(max(LEAD_SHARE * expected, SHORTEST_LEAD), LONGEST_LEAD)
+            watch.read_at = watch.began + expected - watch.lead
 
-    def begin_reading(self, now: float) -> float | None:
-        """If it is time to read the revision, returns how old a peer's reading may be instead."""
-        if self.state is not State.WATCHING or now < self._watch.read_at:
-            return None
-        self._watch.read_at = math.inf
-        return self._watch.lead / 2
+    def begin_reading(self, now: float) -> bool:
+        """Whether it is time to read the revision, and report to `finish_reading`."""
+        is_due = self.state is State.WATCHING and now >= self._watch.read_at
+        if is_due:
+            self._watch.read_at = math.inf
+        return is_due
 
     def finish_reading(self, reading: Reading) -> None:
         self._watch.reading = reading
+
+    def begin_successor(self, now: float) -> WatchStep | None:
+        watch, revision = self._watch, self._watch.reading.revision
+        if not revision or now < self._earliest_next_watch:
+            return None
+        watch.successor = self._new_watch(revision, now)
+        return watch.successor.step
+
+    def hand_over(self) -> bool:
+        """Once a watch has ended: whether its successor goes on from here."""
+        watch, successor = self._watch, self._watch.successor
+        ran_out = watch.ended_cleanly and watch.interrupted in (WatchEnd.TIMEOUT, WatchEnd.CLOSED)
+        if not (successor and ran_out and successor.step.cursor == self.cursor):
+            return False
+        self._switch_to(successor)
+        return True
+
+    @property
+    def _earliest_next_watch(self) -> float:
+        """A gateway that ends each watch quickly must not make us spin."""
+        return self._watch.began + 2 * self._backoff.initial
 
     def user_arrived(self, now: float) -> None:
         """No GET can show that events are missing, so replace a quiet watch in case it is dead."""
@@ -401,8 +428,8 @@ class Machine:
             self._back_off(failure, now)
             return end, failure
         self._mark_stale(now if end in (WatchEnd.SILENT, WatchEnd.BEHIND) else now + ROUTINE_GAP)
-        if end is WatchEnd.CLOSED:  # a gateway that ends each watch quickly must not make us spin
-            earliest = self._watch.began + 2 * self._backoff.initial
+        if end is WatchEnd.CLOSED:
+            earliest = self._earliest_next_watch
             self._retry_at = {True: earliest, False: max(earliest, now + self._spread())}
         return end, None
 

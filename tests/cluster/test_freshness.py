@@ -162,9 +162,17 @@ async def test_a_restore_is_found_with_nobody_waiting(
 async def test_the_cursor_of_idle_events_keeps_up_with_etcd(
     start_reflector, proxy, cluster, namespace
 ):
-    await start_reflector(ResumingEventReflector, timeout_seconds=2)
+    reflector = await start_reflector(ResumingEventReflector, timeout_seconds=2)
     revision = write_another_kind(cluster, namespace)
-    await until(lambda: int(proxy.seen("watch")[-1].params["resourceVersion"]) >= revision)
+
+    def has_overlapping_successor():
+        watches = [watch for watch in proxy.seen("watch") if watch.open]
+        return len(watches) == 2 and int(watches[1].params["resourceVersion"]) >= revision
+
+    await until(has_overlapping_successor)
+    await until(lambda: int(reflector.engine._machine.cursor) >= revision)
+    cluster.create(objects.event(objects.pod(namespace, "pod"), "message"))
+    await until(lambda: reflector.resources)
     assert len(proxy.seen(LISTS)) == 1
 
 

@@ -113,17 +113,47 @@ async def test_a_stalled_watch_cache_is_found_while_etcd_answers(change, has_new
     assert len(engine.record.lists) == lists
 
 
-@pytest.mark.parametrize(("watch_seconds", "gateway_seconds"), [(55, 99), (10, 99), (55, 30)])
+@pytest.mark.parametrize(
+    ("watch_seconds", "gateway_seconds"), [(55, 99), (10, 99), (55, 30), (55, 3)]
+)
 @in_virtual_time
-async def test_etcd_replays_little_for_idle_events(watch_seconds, gateway_seconds):
+async def test_etcd_replays_little_for_idle_events_of_ten_namespaces_together(
+    watch_seconds, gateway_seconds
+):
     cluster = Cluster(kind="events")
     cluster.gateway_seconds = gateway_seconds
-    engine = await watching(cluster, watch_seconds=watch_seconds)
+    engines = [cluster.engine(f"ns{i}", watch_seconds=watch_seconds) for i in range(10)]
+    await asyncio.sleep(60)  # in which they learn the gateway's limit
     writing = asyncio.create_task(keep_writing(cluster, 20))
-    await asyncio.sleep(1200)
+    await asyncio.sleep(300)
     assert cluster.replayed < len(cluster.writes) / 10
-    assert engine.record.lists == ["initial"]
+    assert all(engine.record.lists == ["initial"] for engine in engines)
     writing.cancel()
+
+
+@pytest.mark.parametrize("fault", ["none", "refused", "cut", "dead", "lagging"])
+@pytest.mark.parametrize("delay", [0, 0.5, 0.95, 1.05])
+@in_virtual_time
+async def test_an_event_while_two_watches_are_open_comes_once(fault, delay):
+    cluster, heard = Cluster(kind="events"), []
+    engine = await watching(cluster, watch_seconds=10)
+    engine.on_change(heard.append)
+    (first,) = cluster.watches
+    cluster.write_others(5)
+    cluster.fault = lambda request: (
+        Refusal(Cause.UNAVAILABLE) if (fault, request.verb) == ("refused", "watch") else None
+    )
+    while len(cluster.seen("watch")) < 2:
+        await asyncio.sleep(0.001)
+    assert first in cluster.watches
+    await asyncio.sleep(0.02)
+    cluster.fault = lambda request: None
+    first.is_dead, first.is_cut = fault == "dead", fault == "cut"
+    first.frames_to_drop = fault == "lagging"  # it ends before it gets to the event
+    await asyncio.sleep(delay)
+    cluster.write("a")
+    await asyncio.sleep(30)
+    assert (heard, engine.record.lists) == (["ns/a"], ["initial"])
 
 
 @in_virtual_time
