@@ -11,8 +11,7 @@ from sandbox.request_log import Request
 
 @dataclass
 class Audited:
-    #: As in the fault proxy's log, with "page" for the rest of a list, and "peek" for a list
-    #: that can give at most one object.
+    #: As in the fault proxy's log, with "page" for the rest of a list.
     verb: str
     resource: str | None
     #: The resourceVersion that it names, or 0.
@@ -48,11 +47,8 @@ class AuditLog:
 def _parse(entry: dict[str, str]) -> Audited:
     request = Request.parse("GET", entry["requestURI"], {})
     verb = request.verb if entry["verb"] in ("get", "list", "watch") else entry["verb"]
-    fields = request.params.get("fieldSelector", "")
     if request.params.get("continue"):
         verb = "page"
-    elif verb in ("list", "probe") and (request.is_count or "metadata.name=" in fields):
-        verb = "peek"
     version = int(request.params.get("resourceVersion") or 0)
     return Audited(verb, request.resource, version, _time(entry["requestReceivedTimestamp"]))
 

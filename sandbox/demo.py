@@ -164,14 +164,14 @@ def stop_servers(hub: Hub) -> None:
 
 def report_requests(proxy: FaultProxy) -> None:
     answered = [r for r in proxy.seen() if r.upstream_status]
-    totals = Counter((r.resource, "count" if r.is_count else r.verb) for r in answered)
-    verbs = ("count", "stream", "list", "watch")
+    totals = Counter((r.resource, r.verb) for r in answered)
+    verbs = ("probe", "stream", "list", "watch")
     row = "  {:<8}{:>7}{:>17}{:>7}{:>9}".format
     say("\nWhat the API server saw from the Hub")
-    say(row("", "counts", "streaming lists", "lists", "watches"))
+    say(row("", "probes", "streaming lists", "lists", "watches"))
     for resource in ("pods", "events"):
         say(row(resource, *(totals[resource, verb] for verb in verbs)))
-    say("A count reads one object. If the server refuses a streaming list, a plain one follows.")
+    say("A probe reads one object. If the server refuses a streaming list, a plain one follows.")
 
 
 def run(stock: bool, keep: bool) -> None:

@@ -43,11 +43,6 @@ class Request:
         verb = _verb(method, name, params) if resource else "other"
         return cls(method, url.path, verb, resource, namespace, name, params, headers)
 
-    @property
-    def is_count(self) -> bool:
-        """Whether it asks for a single object, to learn how many remain."""
-        return self.params.get("limit") == "1"
-
     def matches(
         self,
         verb: Verbs = None,
@@ -87,6 +82,6 @@ def _verb(method: str, name: str | None, params: dict[str, str]) -> str:
         return "get"
     if is_on("watch"):
         return "stream" if is_on("sendInitialEvents") else "watch"
-    is_by_name = params.get("fieldSelector", "metadata.name=").startswith("metadata.name=")
-    is_probe = is_by_name and not params.keys() & {"labelSelector", "continue"}
-    return "probe" if is_probe and params.get("limit") == "1" else "list"
+    fields = params.get("fieldSelector")
+    is_single = fields.startswith("metadata.name=") if fields else params.get("limit") == "1"
+    return "probe" if is_single and not params.keys() & {"labelSelector", "continue"} else "list"

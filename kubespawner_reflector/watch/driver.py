@@ -23,6 +23,8 @@ from .waiting import Pacer, Signal, Tasks, now
 
 # Namespaces share a reading of etcd's revision for this long, which bounds the rate of readings.
 SHARED_READING_SECONDS = 0.1
+# The API server would hold up a first list for 3 s before it admits that its watch cache lags.
+WATCH_CACHE_PATIENCE = 0.5
 
 
 class Driver:
@@ -128,7 +130,7 @@ class Driver:
         try:
             async with self.source.shared.lists.enter(self._list_ticket):
                 if machine.wants_count:
-                    machine.counted(*await self.count(self._list_ticket, GET_TIMEOUT))
+                    await self._size_up_first_list()
                 # Chosen only now, to profit from what those ahead in the queue found out.
                 began, self._frames = now(), {}
                 step = machine.begin_list(began)
@@ -153,6 +155,15 @@ class Driver:
             self._frames = None
         await self._adopt(step, staging, version, is_audit)
         self.observer.listed(step, len(staging.table.entries), seconds)
+
+    async def _size_up_first_list(self) -> None:
+        count, revision = await self.count(self._list_ticket, GET_TIMEOUT)
+        if self.machine.counted(count, revision):
+            await self.source.admit(self._list_ticket)
+            try:
+                await self.source.probe(None, revision, WATCH_CACHE_PATIENCE)
+            except RequestFailed:
+                self.machine.watch_cache_lags()
 
     async def count(self, ticket: Ticket, timeout: float) -> tuple[int | None, str | None]:
         await self.source.admit(ticket)

@@ -192,16 +192,21 @@ class Machine:
         may_try = self.policy.has_watch_cache and self.peers.tries_watch_cache
         return self.cursor is None and is_plain and may_try and not self._lists.first_revision
 
-    def counted(self, count: int | None, revision: str | None) -> None:
-        """A first list must show the present, or it could bring back a user's earlier pod.
+    def counted(self, count: int | None, revision: str | None) -> bool:
+        """Returns whether to see if the watch cache has this revision, or else report its lag.
 
-        The watch cache does that if asked for this revision, but on a quiet cluster with an older
-        etcd it waits 3 s and then refuses. So a small scope is read as stock reads it.
+        A first list must show the present, or it could bring back a user's earlier pod. With an
+        older etcd the watch cache gets there only when a pod changes. So a small scope, and a
+        quiet one, is read as stock reads it.
         """
         if count and count > self.policy.page_size:
             self._lists.first_revision = revision
         else:
-            self.peers.tries_watch_cache = False
+            self.watch_cache_lags()
+        return self._lists.first_revision is not None
+
+    def watch_cache_lags(self) -> None:
+        self._lists.first_revision, self.peers.tries_watch_cache = None, False
 
     def begin_list(self, now: float) -> ListStep:
         lists = self._lists
@@ -259,7 +264,7 @@ class Machine:
         if step.strategy is Strategy.STREAM and self._gives_up_streaming(step, failure):
             return False
         if step.reason is ListReason.INITIAL and step.not_older_than and failure.is_routine:
-            lists.first_revision, self.peers.tries_watch_cache = None, False
+            self.watch_cache_lags()
             return False
         if failure.cause is Cause.EXPIRED and step.strategy is Strategy.PAGED:
             lists.expired_pages += 1

@@ -68,7 +68,7 @@ class Prober:
         driver, evidence = self.driver, self.machine.evidence
         if missed := evidence.missed:
             await driver.source.admit(Ticket())
-            version, item = await driver.source.probe(missed.key, from_watch_cache=True)
+            version, item = await driver.source.probe(missed.key, not_older_than="0")
             is_old = is_newer(missed.version, than=version)
             if is_old and not self._checker.agrees(driver.store.get(missed.key), item):
                 evidence.suspect_at = now()  # only audits bring changes now

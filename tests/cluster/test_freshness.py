@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from kubespawner_reflector import ResumingEventReflector
-from kubespawner_reflector.watch import evidence, prober
+from kubespawner_reflector.watch import driver, evidence, prober
 from sandbox import objects
 from sandbox.faults import Hang, Reroute, Respond
 from sandbox.processes import free_port
@@ -85,7 +85,21 @@ async def test_the_first_list_does_not_come_from_an_old_cache(
         reflector = make_reflector(page_size=page_size)
         await reflector.start()
         assert len(reflector.pods) == 2
-    assert [r.status for r in proxy.seen("list")] == ([504, 200] if page_size == 1 else [200])
+    assert [request.params.get("resourceVersion") for request in proxy.seen("list")] == [None]
+
+
+async def test_a_large_first_list_comes_from_a_watch_cache_that_is_up_to_date(
+    make_reflector, proxy, cluster, namespace, monkeypatch
+):
+    monkeypatch.setattr(driver, "WATCH_CACHE_PATIENCE", 20)
+    for name in "ab":
+        latest = add_pod(cluster, namespace, name)
+    starting = asyncio.create_task(make_reflector(page_size=1).start())
+    await until(lambda: len(proxy.seen("probe")) >= 2)
+    add_pod(cluster, namespace, "c")  # an older etcd tells the cache of nothing else
+    await starting
+    (request,) = proxy.seen("list")
+    assert int(request.params["resourceVersion"]) >= int(latest["metadata"]["resourceVersion"])
 
 
 @pytest.mark.slow
