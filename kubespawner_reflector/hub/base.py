@@ -19,7 +19,7 @@ from ..watch import Object
 from . import pool
 from .announce import announce, check_labels
 from .causes import PATIENCE_NAMES
-from .config import ReflectorClass, resolve
+from .config import LatestResolved, ReflectorClass, resolve
 from .monitor import Monitor
 from .orphans import Orphans
 from .pool import Key, Member, Pool
@@ -71,7 +71,7 @@ class ReflectorBase(KubeSpawner):  # type: ignore[misc]
         self._monitor = shared(Monitor)
         super().__init__(*args, **kwargs)
         classes = {"pods": self.pod_reflector_class, "events": self.event_reflector_class}
-        resolved = resolve(self.config, type(self), **classes)
+        resolved = shared(LatestResolved).resolve(self.config, type(self), **classes)
         self._watch_scopes = {name: kind["watch_scope"] for name, kind in resolved.kinds.items()}
         check_labels(self, resolved.kinds["pods"]["labels"])
         shared(Orphans).register(self._lifecycle)

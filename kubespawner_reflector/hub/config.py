@@ -76,6 +76,19 @@ def resolve(c: Config, spawner_class: Any, **classes: ReflectorClass) -> Resolve
     return Resolved(kinds, list(dict.fromkeys(warnings)))
 
 
+class LatestResolved:
+    """A Hub makes all its spawners from one config, and resolving it doubles the cost of each."""
+
+    _config: Config | None = None
+    _classes: object = None
+
+    def resolve(self, c: Config, spawner_class: Any, **classes: ReflectorClass) -> Resolved:
+        if c is not self._config or (spawner_class, classes) != self._classes:
+            self._resolved = resolve(c, spawner_class, **classes)
+            self._config, self._classes = c, (spawner_class, classes)
+        return self._resolved
+
+
 def setting(c: Config, spawner_class: Any, option: str) -> tuple[str | None, Any]:
     """The section that sets a spawner's option, if any, and its unchecked value."""
     trait = getattr(spawner_class, option)

@@ -16,7 +16,7 @@ from kubespawner_reflector import (
     ResumingPodReflector,
     enable,
 )
-from kubespawner_reflector.hub.config import resolve
+from kubespawner_reflector.hub.config import LatestResolved, resolve
 from kubespawner_reflector.hub.upstream import compatibility
 
 
@@ -92,6 +92,17 @@ def test_the_more_specific_section_wins():
     assert options(config, ResumingEventReflector)["timeout_seconds"] == 1
     config["KubeSpawner"] = {"PodReflector": {"timeout_seconds": 9}}
     assert options(config)["timeout_seconds"] == 9
+
+
+def test_a_config_is_resolved_once_for_spawners_of_one_class():
+    class Site(ReflectorSpawner):
+        pass
+
+    latest, config = LatestResolved(), Config({"Site": {"PodReflector": {"page_size": 7}}})
+    first = latest.resolve(config, ReflectorSpawner)
+    assert latest.resolve(config, ReflectorSpawner) is first
+    assert latest.resolve(config, Site).kinds["pods"]["page_size"] == 7
+    assert latest.resolve(Config(), Site).kinds["pods"]["page_size"] == 500
 
 
 def test_selectors_can_be_built_up_and_do_not_leak_to_events():
