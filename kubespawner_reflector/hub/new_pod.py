@@ -12,8 +12,9 @@ from .causes import refined
 from .events import SpawnEvents
 from .pod_state import Stage
 from .reasons import Reason, Why
-from .retries import RIGHTS_SECONDS, Retries, is_outage
+from .retries import RIGHTS_SECONDS, Retries
 from .server import Server
+from .setbacks import Setback, is_outage, setback_of
 from .upstream import view
 
 ATTEMPTS_AT_RIGHTS = 4
@@ -129,8 +130,10 @@ class NewPod:
                 refusal.body = refusal.body.replace(secret.encode(), b"[hidden]")
             elif refusal.body:
                 refusal.body = refusal.body.replace(secret, "[hidden]")
-        message = failure.message if (failure := failure_of(refusal)) else ""
-        return Why(Reason.QUOTA if "quota" in message else Reason.REFUSED, message)
+        failure = failure_of(refusal)
+        assert failure
+        is_quota = setback_of(failure) is Setback.QUOTA
+        return Why(Reason.QUOTA if is_quota else Reason.REFUSED, failure.message)
 
 
 def _unselected(detail: str) -> CannotStart:

@@ -9,8 +9,9 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ..watch import Backoff, Cause, Failure, Ticket, failure_of
+from ..watch import Backoff, Failure, Ticket, failure_of
 from .server import Server
+from .setbacks import Setback, is_outage, setback_of
 from .upstream.workarounds import observed_request
 
 FIRST_DELAY, LONGEST_DELAY = 0.25, 5.0
@@ -75,18 +76,11 @@ class Retries:
 
     def _patience_with(self, refusal: Failure, met_outage: bool) -> float:
         """For how long a refusal is retried. A user waits for a spawn, but a deletion must last."""
-        is_webhook_down = "failed calling webhook" in refusal.message
-        is_policy = "quota" in refusal.message or "webhook" in refusal.message
-        is_about_rights = refusal.cause in (Cause.UNAUTHORIZED, Cause.FORBIDDEN) and not is_policy
-        if not (is_about_rights or is_webhook_down):
+        setback = setback_of(refusal)
+        if setback not in (Setback.NO_RIGHTS, Setback.WEBHOOK_DOWN):
             return 0
         if self._is_for_spawn:
             return STARTUP_SECONDS if met_outage else RIGHTS_SECONDS
-        return math.inf if is_webhook_down else self._server.spawner.k8s_api_request_retry_timeout
-
-
-def is_outage(failure: Failure) -> bool:
-    if failure.code == 404:
-        return failure.missing_name is None  # the API server's own 404 names what is missing
-    # A webhook chooses its own status, and one that is down gives 500.
-    return not failure.needs_operator and "webhook" not in failure.message
+        if setback is Setback.WEBHOOK_DOWN:
+            return math.inf
+        return self._server.spawner.k8s_api_request_retry_timeout

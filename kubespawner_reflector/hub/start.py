@@ -18,8 +18,8 @@ from .monitor import Monitor
 from .new_pod import CannotStart, NewPod
 from .pod_state import Stage
 from .reasons import Reason, Why
-from .retries import is_outage
 from .server import Phase, Server
+from .setbacks import is_outage
 from .upstream import view
 from .upstream.spawn_errors import HubAttempt, SpawnFailed, SpawnRefused, SpawnTimedOut
 
