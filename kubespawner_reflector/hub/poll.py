@@ -12,6 +12,7 @@ from ..runtime import first_time
 from ..watch import Absent, Answer, Engine, Listener, Object, Version
 from . import report
 from .pod_state import PodState
+from .reasons import Why
 from .server import Phase, Server
 from .stop import waiting_at_most
 from .upstream import view
@@ -71,20 +72,32 @@ class _Poll:
             # A site's poll may stop the server itself, or answer from a cache that has since moved.
             if status is None or server.stop_count > stops or engine.version(self._key) == version:
                 return status
-        elif server.exit_code is not None and (
-            not cached or (cached.is_dead and cached.uid == server.uid)
-        ):
+        elif self._has_reported_end(cached):
             return server.exit_code
+        return await self._poll_if_ended(engine)
 
-        answer = await self._confirm(engine)
-        pod = None if isinstance(answer, Absent) else server.read(answer)
-        if answer is Absent.UNKNOWN or (pod and pod.exit_code is None) or self.is_outdated:
+    def _has_reported_end(self, cached: PodState | None) -> bool:
+        """Whether an earlier poll has found this pod ended, and no other has taken its place."""
+        is_same = cached is None or (cached.is_dead and cached.uid == self._server.uid)
+        return self._server.exit_code is not None and is_same
+
+    async def _poll_if_ended(self, engine: Engine) -> int | None:
+        server, answer = self._server, await self._confirm(engine)
+        if answer is Absent.UNKNOWN or self.is_outdated:
             return None
-        is_cached = isinstance(answer, dict) and engine.version(self._key) == _version_of(answer)
-        self.has_ended, was_running = True, server.phase is Phase.RUNNING
-        why = (pod.why if pod.is_dead else pod.last_crash) if pod else server.why_gone
+        was_running = server.phase is Phase.RUNNING
+        if isinstance(answer, Absent):
+            why: Why | None = server.why_gone
+            polling = self._upstream_poll()
+        elif (pod := server.read(answer)).exit_code is not None:
+            why = pod.why if pod.is_dead else pod.last_crash
+            polling = self._poll_ended_pod(pod, engine.version(self._key) == _version_of(answer))
+        else:
+            return None
+
+        self.has_ended = True
         with waiting_at_most(DELETION_PATIENCE):
-            status = await (self._poll_ended_pod(pod, is_cached) if pod else self._upstream_poll())
+            status = await polling
         if status is not None and server.exit_code is None and not self.is_outdated:
             if was_running and why:
                 report.died(self._spawner.log, self._key, why)
