@@ -12,7 +12,6 @@ from ..watch import Engine, Gate, Ticket
 from . import report
 from .pod_state import PodState, Stage
 from .pool import Pool
-from .reasons import Why
 from .server import Phase, Server
 
 # Each death costs the Hub database writes and a call to its proxy, so a crowd of them takes turns.
@@ -52,8 +51,6 @@ class Monitor:
         before, pod = server.pod, server.cached_pod(engine)
         if pod and before and pod.uid == before.uid and not pod.is_terminating:
             _report_trouble(server, before, pod)
-        if server.spawn and (why := _why_down(server, pod)):
-            server.spawn.explain_late_failure(why)
 
         if pod is None or pod.is_dead:
             self._queue_poll(server)
@@ -100,9 +97,3 @@ def _report_trouble(server: Server, before: PodState, pod: PodState) -> None:
         report.restarting(log, server.key, pod.last_crash)
     if pod.is_node_silent and not before.is_node_silent:
         log.warning("The node of pod %s is not ready. Its server is kept for now.", server.key)
-
-
-def _why_down(server: Server, pod: PodState | None) -> Why | None:
-    if pod is None:
-        return server.why_gone
-    return pod.why if pod.is_dead or pod.is_terminating else pod.last_crash

@@ -68,11 +68,6 @@ class Spawn:
         self._work.cancel()
         await asyncio.wait([self._work])
 
-    def explain_late_failure(self, why: Why) -> None:
-        """In case the Hub fails the spawn itself, as when its HTTP check finds no server."""
-        log, key = self._spawner.log, self._server.key
-        self._attempt.explain(why.for_user, False, lambda: report.failed_to_start(log, key, why))
-
     def _finish(self, work: asyncio.Future[Any]) -> None:
         if self._server.active_spawn is not self:
             return
@@ -82,6 +77,7 @@ class Spawn:
             self.pod.when_ready = None
             self._server.enter(Phase.RUNNING)
             shared(Monitor).add(self._server)
+            self._attempt.wrap_http_check(self._supervise_http_check)
 
     async def _supervise(self) -> Any:
         try:
@@ -90,7 +86,7 @@ class Spawn:
             if self._seconds_left <= 0:  # the loop was so busy that the Hub's timeout came first
                 self._report(self._why_late())
             elif why := self._why_waiting():  # a subclass's `start` may have used up some time
-                self.explain_late_failure(why)
+                self._report_if_hub_gives_up(why)
             raise
         if why:
             message = self._report(why)
@@ -111,6 +107,23 @@ class Spawn:
         if error:  # such as from a site's hook. The Hub logs it and counts it
             report.SPAWN_FAILURES.labels(Reason.UNKNOWN.value).inc()
         return self._work.result()
+
+    async def _supervise_http_check(self, check: Awaitable[Any]) -> Any:
+        """The Hub would go on waiting for an answer from a pod that is lost."""
+        server, answer, lost = self._server, asyncio.ensure_future(check), None
+        try:
+            while not (answer.done() or (lost := self._why_lost())):
+                await asyncio.wait([answer], timeout=LOOK_SECONDS)
+        finally:
+            answer.cancel()
+        if lost or answer.exception():
+            if server.phase is Phase.RUNNING:
+                server.enter(Phase.FAILED)
+            silence = Why(Reason.UNKNOWN, "its pod runs, but does not answer the Hub")
+            message = self._report(lost or (server.pod and server.pod.last_crash) or silence)
+            if lost:
+                raise SpawnFailed(message)
+        return answer.result()
 
     @property
     def _timeout(self) -> float:
@@ -155,6 +168,18 @@ class Spawn:
         if pod is None or pod.uid != self._server.uid or pod.stage is Stage.READY:
             return None
         return self.pod.refined_by_events(pod.why)
+
+    def _why_lost(self) -> Why | None:
+        server, reflector = self._server, self._spawner.pod_reflector
+        pod = server.cached_pod(reflector.engine) if reflector else None
+        if pod and pod.uid == server.uid:
+            return pod.why if pod.is_terminating or pod.stage is Stage.ENDED else None
+        is_gone = reflector and reflector.engine.saw_deleted(server.key, server.uid)
+        return server.why_gone if is_gone or server.phase is Phase.ENDED else None
+
+    def _report_if_hub_gives_up(self, why: Why) -> None:
+        log, key = self._spawner.log, self._server.key
+        self._attempt.explain(why.for_user, False, lambda: report.failed_to_start(log, key, why))
 
     def _report(self, why: Why) -> str:
         report.failed_to_start(self._spawner.log, self._server.key, why)

@@ -9,6 +9,7 @@ from sandbox import objects
 from sandbox.client import ApiError
 from sandbox.faults import Hang, Respond
 from sandbox.kubelet import Kubelet, bind, set_failed, set_running, set_terminated
+from sandbox.pod_status import set_exited
 from sandbox.processes import free_port
 from sandbox.service import wait_for
 
@@ -153,17 +154,37 @@ def is_over_quota(cluster, namespace):
     return False
 
 
-def test_a_crash_before_the_hubs_own_check_is_explained_too(make_hub, cluster, namespace):
+def test_a_pod_that_fails_before_it_answers_the_hub(make_hub, cluster, namespace):
     hub = make_hub(
         f"c.KubeSpawner.get_pod_url = lambda *_: 'http://127.0.0.1:{free_port()}'\n"
-        "c.Spawner.http_timeout = 5\nc.Spawner.consecutive_failure_limit = 1"
+        "c.Spawner.consecutive_failure_limit = 2"
     )
-    hub.begin("ada")
-    pod = set_running(cluster, pod_of(cluster, namespace, "ada"))
-    wait_for(lambda: hub.api("GET", "users/ada")["servers"][""]["state"], "start() to return")
-    set_terminated(cluster, pod, exit_code=7)
-    assert "exited with code 7" in hub.failure("ada")
-    require_healthy(hub)
+
+    def begin(user, http_timeout):
+        hub.begin(user, http_timeout=http_timeout)
+        pod = set_running(cluster, pod_of(cluster, namespace, user))
+        wait_for(lambda: hub.server(user)["state"], "start() to return")
+        return pod
+
+    set_terminated(cluster, begin("quits", http_timeout=3600), exit_code=0)
+    assert "quit as soon as it had started" in hub.failure("quits")
+    cluster.remove(begin("deleted", http_timeout=3600))
+    assert "was deleted from the cluster" in hub.failure("deleted")
+
+    set_exited(cluster, begin("crashes", http_timeout=5), exit_code=7)  # it may yet restart
+    with Kubelet(cluster, namespace=namespace):
+        hub.begin("silent", http_timeout=1)
+        assert "exited with code 7" in hub.failure("crashes")
+        assert "its pod runs, but does not answer" in hub.failure("silent")
+        wait_for(lambda: not cluster.pods(namespace), "the pods to go")
+        for reason in ("exited", "deleted", "crashed", "unknown"):
+            assert hub.metric(f'spawn_failures_total{{reason="{reason}"}}') == 1
+        assert len(hub.lines("never showed up")) == 2
+        assert hub.lines(" died ") == []
+        require_healthy(hub)
+
+        hub.begin("silent", http_timeout=1)  # only this kind counts
+        wait_for(lambda: not hub.running, "the Hub to exit")
 
 
 def test_no_pod_is_left_behind(make_hub, proxy, cluster, namespace):

@@ -7,7 +7,7 @@ restart helps. It does not help a pod that the cluster turns away.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kubernetes_asyncio.client import ApiException
@@ -46,8 +46,8 @@ class SpawnRefused(SpawnFailed, ApiException):  # type: ignore[misc]
 class HubAttempt:
     """The Hub's side of a spawn, which goes on after `start()` with an HTTP check or a stop.
 
-    JupyterHub 6 does not count a SpawnException, but older ones count everything, and none lets us
-    choose the exception of its HTTP check. So we suspend the limit and take back the count.
+    JupyterHub 6 does not count a SpawnException, but older ones count everything, and each raises
+    its own when it times out. So we suspend the limit and take back the count.
     """
 
     def __init__(self, spawner: Any) -> None:
@@ -68,6 +68,17 @@ class HubAttempt:
             self._future.add_done_callback(self._settle)
         self._spawner.consecutive_failure_limit = self._limit if counts else 0
         self._explanation = message, counts, on_failure
+
+    def wrap_http_check(self, wrapper: Callable[[Awaitable[Any]], Awaitable[Any]]) -> None:
+        """The check has no hook, so we shadow it on the object that the Hub made for this spawn."""
+        address = self._spawner.server
+
+        def wait_up(*args: Any, **kwargs: Any) -> Awaitable[Any]:
+            del address.wait_up
+            return wrapper(address.wait_up(*args, **kwargs))
+
+        if address and self._future and not self._future.done():
+            address.wait_up = wait_up
 
     def _settle(self, future: asyncio.Future[None]) -> None:
         assert self._explanation
