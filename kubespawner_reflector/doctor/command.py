@@ -69,10 +69,8 @@ def run(arguments: argparse.Namespace) -> int:
     report = asyncio.run(examine(request))
     if arguments.json:
         print(report.as_json())
-    elif report.error:
-        print(report.error, file=sys.stderr)
     else:
-        print(report.as_text())
+        print(report.as_text(), file=sys.stderr if report.error else sys.stdout)
     return 0 if report.is_ok else 1
 
 

@@ -49,10 +49,9 @@ class Report:
         return json.dumps({"ok": self.is_ok, **vars(self)}, indent=2)
 
     def as_text(self) -> str:
-        width = max(len(check["name"]) for check in self.checks)
-        parts = [
-            "\n".join(f"{c['status']:8} {c['name']:{width}}  {c['message']}" for c in self.checks)
-        ]
+        if self.error:  # what was wrong before that is still worth mending
+            return "\n".join([*_rows(self._with("problem") + self._with("warning")), self.error])
+        parts = ["\n".join(_rows(self.checks))]
         if self.rbac:
             manifests = yaml.safe_dump_all(self.rbac, sort_keys=False, default_flow_style=None)
             parts.append(f"# RBAC that grants what is missing, for kubectl apply:\n{manifests}")
@@ -65,3 +64,8 @@ class Report:
         problems, warnings = len(self._with("problem")), len(self._with("warning"))
         parts.append(f"Problems: {problems}. Warnings: {warnings}.")
         return "\n\n".join(part.rstrip() for part in parts)
+
+
+def _rows(checks: list[dict[str, Any]]) -> list[str]:
+    width = max((len(check["name"]) for check in checks), default=0)
+    return [f"{c['status']:8} {c['name']:{width}}  {c['message']}" for c in checks]

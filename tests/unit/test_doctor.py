@@ -44,6 +44,12 @@ def complaint(kubeconfig, capfd):
     return run
 
 
+def test_a_misplaced_option_is_reported_without_a_cluster(complaint, tmp_path):
+    (values := tmp_path / "values.yaml").write_text("hub: {config: {KubeSpawner: {qps: 5}}}")
+    warning, error = complaint("-f", str(values), lines=2).splitlines()
+    assert "c.KubeSpawner.qps has no effect" in warning and "There is no kubeconfig" in error
+
+
 def content(server="https://unused.invalid", user=None, cluster=None, context=None):
     context = {"cluster": "c", "user": "u", **(context or {})}
     return yaml.safe_dump(
