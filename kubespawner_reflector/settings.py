@@ -43,7 +43,7 @@ class ReflectorSettings(ResourceReflector):  # type: ignore[misc]
         600,
         help="""
         A namespace's reflector stops after going unused for this long, and starts again on demand.
-        Keep it above `Spawner.poll_interval`. 0 keeps them all running.
+        One that follows a running server's pod is in use. 0 keeps them all running.
         """,
     )
     list_strategy = Choice(
