@@ -53,6 +53,10 @@ class RealHub(Hub):
     def shut_down(self) -> None:
         self._hub.stop()
 
+    def add_config(self, line: str) -> None:
+        with (self.directory / "jupyterhub_config.py").open("a") as file:
+            print(line, file=file)
+
     def start_again(self) -> None:
         """Return once the Hub serves requests and has checked every server."""
         lines = "JupyterHub is now running", r"Initialized \d+ spawners"
