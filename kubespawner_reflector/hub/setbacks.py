@@ -22,7 +22,8 @@ def setback_of(failure: Failure) -> Setback:
         return Setback.WEBHOOK_DOWN
     if "admission webhook" in failure.message:
         return Setback.REFUSED
-    if failure.cause is Cause.FORBIDDEN and " quota: " in failure.message:
+    is_about_quota = " quota: " in failure.message or "insufficient quota" in failure.message
+    if failure.cause is Cause.FORBIDDEN and is_about_quota:
         return Setback.QUOTA
     if failure.cause in (Cause.UNAUTHORIZED, Cause.FORBIDDEN):
         return Setback.NO_RIGHTS
