@@ -246,7 +246,7 @@ class Driver:
         self.observer.watch_ended(end)
         if failure:
             self._report("watch", failure)
-        if machine.hand_over():
+        if machine.hand_over(now()):
             turn.set()
             return successor
         if successor:
@@ -256,8 +256,15 @@ class Driver:
     async def _succeed(self, turn: asyncio.Event) -> None:
         self.machine.finish_reading(await self._read_revision())
         await self.source.admit(Ticket())
-        if step := self.machine.begin_successor(now()):
+        if not (step := self.machine.begin_successor(now())):
+            return
+        try:
             await self.source.watch(step, self._opened, self._apply, turn)
+        except Exception as error:
+            if turn.is_set():  # it is the watch now, and is supervised as one
+                raise
+            self.machine.successor_failed()
+            self.observer.failed("watch", self.failure_of(error), stops_watch=False)
 
     async def _read_revision(self) -> Reading:
         """Read etcd's revision, unless a peer has just done so, or tried to."""

@@ -89,6 +89,8 @@ class _Watch:
     lead: float = 0.0
     reading: Reading = NO_READING
     successor: _Watch | None = None
+    #: For how long a successor lay unread before its turn.
+    waited: float = 0.0
     #: A user is waiting, so the watch is replaced unless it shows something by then.
     renew_at: float = math.inf
     ended: float = math.inf
@@ -356,12 +358,16 @@ class Machine:
         watch.successor = self._new_watch(revision, now)
         return watch.successor.step
 
-    def hand_over(self) -> bool:
+    def successor_failed(self) -> None:
+        self._watch.successor = None
+
+    def hand_over(self, now: float) -> bool:
         """Once a watch has ended: whether its successor goes on from here."""
         watch, successor = self._watch, self._watch.successor
         ran_out = watch.ended_cleanly and watch.interrupted in (WatchEnd.TIMEOUT, WatchEnd.CLOSED)
         if not (successor and ran_out and successor.step.cursor == self.cursor):
             return False
+        successor.waited = now - successor.began
         self._switch_to(successor)
         return True
 
@@ -395,7 +401,7 @@ class Machine:
                 return watch.opened + SETTLE_SECONDS
             self.state, self.failure = State.WATCHING, None
             self._mark_fresh(until=math.inf)
-        deadline = watch.began + self.policy.request_timeout
+        deadline = watch.began + watch.waited + self.policy.request_timeout
         if self.state is State.WATCHING:
             deadline = watch.opened + watch.step.deadline
         if now >= deadline:

@@ -1,6 +1,7 @@
 """Restores, stalled watch caches and idle events, with default timings in virtual time."""
 
 import asyncio
+import math
 
 import pytest
 
@@ -154,6 +155,37 @@ async def test_an_event_while_two_watches_are_open_comes_once(fault, delay):
     cluster.write("a")
     await asyncio.sleep(30)
     assert (heard, engine.record.lists) == (["ns/a"], ["initial"])
+
+
+@pytest.mark.parametrize("options", [{"watch_seconds": 300}, {"request_timeout": 1.5}])
+@in_virtual_time
+async def test_a_successor_that_waited_long_for_its_turn_is_no_failure(options):
+    cluster = Cluster(kind="events")
+    cluster.gateway_seconds = 10  # once, as when an API server restarts
+    engine = await watching(cluster, **options)
+    cluster.gateway_seconds = math.inf
+    writing = asyncio.create_task(keep_writing(cluster, 1))
+    await asyncio.sleep(700)
+    assert engine.record.failures == []
+    writing.cancel()
+
+
+@in_virtual_time
+async def test_a_refused_successor_is_counted_and_its_retry_after_obeyed():
+    cluster = Cluster(kind="events")
+    engine = await watching(cluster)
+    cluster.write_others(5)
+    refusal = Refusal(Cause.THROTTLED, retry_after=30)
+    cluster.fault = lambda request: refusal if request.verb == "watch" else None
+    while len(cluster.seen("watch")) < 2:
+        await asyncio.sleep(0.1)
+    await asyncio.sleep(0.1)
+    cluster.fault = lambda request: None
+    cluster.write("a")  # so the successor would not have taken over
+    await asyncio.sleep(40)
+    _, refused, resumed = cluster.seen("watch")
+    assert resumed.time >= refused.time + 30
+    assert len(engine.record.failures) == 1
 
 
 @in_virtual_time
