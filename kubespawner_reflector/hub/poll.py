@@ -86,6 +86,7 @@ class _Poll:
         if answer is Absent.UNKNOWN or self.is_outdated:
             return None
         was_running = server.phase is Phase.RUNNING
+        is_death = was_running and not (server.spawn and server.spawn.awaits_http_check)
         if isinstance(answer, Absent):
             why: Why | None = server.why_gone
             polling = self._upstream_poll()
@@ -95,11 +96,13 @@ class _Poll:
         else:
             return None
 
-        self.has_ended = True
+        self.has_ended, server.why_ended = True, server.why_ended or why
         with waiting_at_most(DELETION_PATIENCE):
             status = await polling
-        if status is not None and server.exit_code is None and not self.is_outdated:
-            if was_running and why:
+        if status is None:  # a site's poll lets it recover
+            server.why_ended = None
+        elif server.exit_code is None and not self.is_outdated:
+            if is_death and why:
                 report.died(self._spawner.log, self._key, why)
             server.exit_code = status if server.uid or was_running else None
             server.enter(Phase.ENDED)

@@ -43,6 +43,8 @@ class Server:
         self.spawn: Spawn | None = None
         #: What `poll()` answered when it found the pod ended. The Hub asks twice more.
         self.exit_code: int | None = None
+        #: What that poll saw, before it deleted the pod and the evidence with it.
+        self.why_ended: Why | None = None
         #: All that KubeSpawner's `poll()` depended on, when it last found the pod alive.
         self.last_poll: object = None
         self._version: Version | None = None
@@ -102,7 +104,7 @@ class Server:
         if self._while_busy and not self.is_busy:
             self._while_busy.close()
         if phase in (Phase.STARTING, Phase.RUNNING):
-            self.exit_code = None
+            self.exit_code = self.why_ended = None
         if phase is Phase.STARTING:
             self.uid = self.pod = self.last_poll = self._version = None
 

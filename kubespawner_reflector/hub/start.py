@@ -34,6 +34,8 @@ _mark: ContextVar[object] = ContextVar("spawn", default=None)
 class Spawn:
     def __init__(self, server: Server) -> None:
         self.pod = NewPod(server)
+        #: Until the server has answered the Hub, the end of its pod is a failed spawn, not a death.
+        self.awaits_http_check = False
         self._server = server
         self._spawner = server.spawner
         self._attempt = HubAttempt(server.spawner)
@@ -111,16 +113,19 @@ class Spawn:
     async def _supervise_http_check(self, check: Awaitable[Any]) -> Any:
         """The Hub would go on waiting for an answer from a pod that is lost."""
         server, answer, lost = self._server, asyncio.ensure_future(check), None
+        self.awaits_http_check = True
         try:
             while not (answer.done() or (lost := self._why_lost())):
                 await asyncio.wait([answer], timeout=LOOK_SECONDS)
         finally:
+            self.awaits_http_check = False
             answer.cancel()
         if lost or answer.exception():
             if server.phase is Phase.RUNNING:
                 server.enter(Phase.FAILED)
             silence = Why(Reason.UNKNOWN, "its pod runs, but does not answer the Hub")
-            message = self._report(lost or (server.pod and server.pod.last_crash) or silence)
+            crash = server.pod and server.pod.last_crash
+            message = self._report(server.why_ended or lost or crash or silence)
             if lost:
                 raise SpawnFailed(message)
         return answer.result()

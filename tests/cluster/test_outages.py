@@ -160,8 +160,8 @@ def test_a_pod_that_fails_before_it_answers_the_hub(make_hub, cluster, namespace
         "c.Spawner.consecutive_failure_limit = 2"
     )
 
-    def begin(user, http_timeout):
-        hub.begin(user, http_timeout=http_timeout)
+    def begin(user, **options):
+        hub.begin(user, **options)
         pod = set_running(cluster, pod_of(cluster, namespace, user))
         wait_for(lambda: hub.server(user)["state"], "start() to return")
         return pod
@@ -171,14 +171,18 @@ def test_a_pod_that_fails_before_it_answers_the_hub(make_hub, cluster, namespace
     cluster.remove(begin("deleted", http_timeout=3600))
     assert "was deleted from the cluster" in hub.failure("deleted")
 
+    # The Hub's poll lands on this crash, and deletes the pod.
+    set_exited(cluster, begin("polled", http_timeout=3600, poll_interval=1), exit_code=9)
+    assert "exited with code 9" in hub.failure("polled")
+
     set_exited(cluster, begin("crashes", http_timeout=5), exit_code=7)  # it may yet restart
     with Kubelet(cluster, namespace=namespace):
         hub.begin("silent", http_timeout=1)
         assert "exited with code 7" in hub.failure("crashes")
         assert "its pod runs, but does not answer" in hub.failure("silent")
         wait_for(lambda: not cluster.pods(namespace), "the pods to go")
-        for reason in ("exited", "deleted", "crashed", "unknown"):
-            assert hub.metric(f'spawn_failures_total{{reason="{reason}"}}') == 1
+        for reason, count in {"exited": 1, "deleted": 1, "crashed": 2, "unknown": 1}.items():
+            assert hub.metric(f'spawn_failures_total{{reason="{reason}"}}') == count
         assert len(hub.lines("never showed up")) == 2
         assert hub.lines(" died ") == []
         require_healthy(hub)
