@@ -99,6 +99,7 @@ async def test_a_large_first_list_comes_from_a_watch_cache_that_is_up_to_date(
     add_pod(cluster, namespace, "c")  # an older etcd tells the cache of nothing else
     await starting
     (request,) = proxy.seen("list")
+    assert request.params["resourceVersionMatch"] == "NotOlderThan"
     assert int(request.params["resourceVersion"]) >= int(latest["metadata"]["resourceVersion"])
 
 

@@ -46,16 +46,6 @@ async def test_every_strategy_on_old_and_new_kubernetes(
         assert outcome in ([refused] if version == "1.29" else expected)
 
 
-async def test_a_large_first_list_asks_the_watch_cache_for_the_present(
-    start_reflector, proxy, cluster, namespace
-):
-    *_, last = (add_pod(cluster, namespace, name) for name in "abc")
-    await start_reflector(page_size=2)
-    params = proxy.seen("list")[0].params
-    assert params["resourceVersionMatch"] == "NotOlderThan"
-    assert int(params["resourceVersion"]) >= int(last["metadata"]["resourceVersion"])
-
-
 NO_MARKER = Rewrite({"sendInitialEvents": "false"})
 
 
