@@ -153,7 +153,7 @@ async def test_a_cursor_that_never_works_again(start_reflector, proxy, cluster, 
     add_pod(cluster, namespace, "pod")
     proxy.cut_watches()
     await caught_up(reflector, cluster, namespace)
-    assert relists() == 1
+    assert await until(relists) == 1
 
 
 async def test_an_expired_continue_token_restarts_the_list(

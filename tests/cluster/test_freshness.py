@@ -171,7 +171,7 @@ async def test_a_restore_is_found_with_nobody_waiting(
                 pass
         await caught_up(reflector, cluster, namespace)
         await until(lambda: reflector.is_fresh)
-        assert relists() == 1
+        assert await until(relists) == 1
 
 
 async def test_the_cursor_of_idle_events_keeps_up_with_etcd(

@@ -92,7 +92,7 @@ async def test_a_spawn_works_even_if_no_watch_ever_does(make_spawner, proxy, kub
     proxy.inject(Stall(), verb="watch")
     relists = counter("lists_total", kind="pods", reason="behind")
     assert await make_spawner().start()
-    assert relists() >= 1
+    await until(relists)  # a GET may end the spawn before the list does
 
 
 async def test_checks_of_a_slow_pod_are_spaced_and_disturb_nothing(make_spawner, proxy, cluster):
