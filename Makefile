@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 ARGS ?=
+# Tests differ a hundredfold in length, so a worker that runs out takes over others' tests.
+PARALLEL := -n 3 --dist worksteal
 
 .PHONY: demo test lint test-oldest chaos e2e recordings bench clean
 
@@ -10,7 +12,7 @@ demo: $(VENV)/has-demo
 
 test: lint $(VENV)/has-test
 	$(BIN)/python -m sandbox.binaries kube-apiserver kube-apiserver@1.29 etcd configurable-http-proxy
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -19,9 +21,9 @@ lint: $(VENV)/has-lint
 	$(BIN)/lint-imports
 	"$$($(BIN)/python -m sandbox.binaries actionlint | tail -n 1)" .github/workflows/*.yaml
 
-# The tests that touch other packages, with the lowest version that we allow of each.
+# With the lowest version that we allow of each dependency.
 test-oldest: .venv-oldest/ready
-	.venv-oldest/bin/pytest -n 3 -m "not slow" $(ARGS)
+	.venv-oldest/bin/pytest $(PARALLEL) -m "not slow" $(ARGS)
 
 chaos: $(VENV)/has-test
 	$(BIN)/pytest tests/cluster/test_chaos.py tests/cluster/test_hub_chaos.py -s --timeout=0 --chaos-seconds=600 $(ARGS)
