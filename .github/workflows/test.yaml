@@ -23,6 +23,7 @@ jobs:
           path: ~/.cache/kubespawner-reflector
           key: sandbox-${{ runner.os }}-${{ hashFiles('sandbox/binaries.py') }}
       - run: .ci/run
+      - run: make test-oldest # The whole of it.
 
   kind:
     runs-on: ubuntu-24.04 # It comes with Docker.
