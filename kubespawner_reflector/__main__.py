@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from .__about__ import version
-from .doctor import command as doctor
-from .install import command as install
+from .cli.doctor import command as doctor
+from .cli.install import command as install
 
 INTERRUPTED = 130
 

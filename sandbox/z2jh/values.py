@@ -1,6 +1,6 @@
 """What the chart makes of `hub.config`, `hub.extraFiles` and `hub.extraConfig`, without it."""
 
-from kubespawner_reflector.install.manifests import CONFIG_DIR
+from kubespawner_reflector.cli.install.manifests import CONFIG_DIR
 
 from ..objects import Object
 

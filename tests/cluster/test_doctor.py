@@ -10,7 +10,7 @@ import yaml
 from kubernetes_asyncio.config import incluster_config
 
 from kubespawner_reflector.__main__ import main
-from kubespawner_reflector.doctor import credentials
+from kubespawner_reflector.cli.doctor import credentials
 from sandbox import objects
 from sandbox.client import write_kubeconfig
 from sandbox.faults import CloseAfter, Delay, Hang, Respond, Rewrite, Stall, StripHeader

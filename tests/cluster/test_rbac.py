@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kubespawner_reflector.install.values import read_values
+from kubespawner_reflector.cli.values import read_values
 from sandbox.client import ApiError, Client, write_kubeconfig
 from sandbox.hub import Hub
 from sandbox.kubelet import Kubelet

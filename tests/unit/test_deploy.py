@@ -12,9 +12,9 @@ from prometheus_client import REGISTRY
 from traitlets.config import Config
 
 from kubespawner_reflector import ReflectorMixin, enable
+from kubespawner_reflector.cli.doctor.hub_config import NAMESPACE_PATTERN
+from kubespawner_reflector.cli.values import read_values
 from kubespawner_reflector.diagnostics import metrics
-from kubespawner_reflector.doctor.hub_config import NAMESPACE_PATTERN
-from kubespawner_reflector.install.values import read_values
 from sandbox.z2jh.setups import DEPLOY, HUB_NAMESPACE, SETUPS, Setup, manifests
 from sandbox.z2jh.values import as_python
 

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from kubespawner_reflector.__main__ import main
-from kubespawner_reflector.install import command, loader, manifests, wheels
-from kubespawner_reflector.install.values import read_values
+from kubespawner_reflector.cli.install import command, loader, manifests, wheels
+from kubespawner_reflector.cli.values import read_values
 from sandbox.z2jh.setups import DEPLOY
 from sandbox.z2jh.values import as_python
 

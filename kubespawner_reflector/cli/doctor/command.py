@@ -7,8 +7,8 @@ import asyncio
 import re
 import sys
 
-from ..errors import ConfigError
-from ..options import Count, Seconds
+from ...errors import ConfigError
+from ...options import Count, Seconds
 from .examine import Request, examine
 from .hub_config import NAMESPACE_PATTERN
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import yaml
 
-from ..errors import ConfigError, ReflectorError
+from ...errors import ConfigError, ReflectorError
+from ..values import read_values
 from .manifests import config_map, helm_values
-from .values import read_values
 from .wheels import msgspec_wheels, plugin_wheel
 
 VALUES_FILE = "reflector-values.yaml"

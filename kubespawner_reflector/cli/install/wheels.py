@@ -12,8 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
-from .. import __about__
-from ..errors import ReflectorError
+from ... import __about__
+from ...errors import ReflectorError
 
 #: The content of each file, by its name.
 Files = dict[str, bytes]
@@ -21,7 +21,7 @@ Files = dict[str, bytes]
 #: The chart publishes its images for these.
 ARCHITECTURES = ("x86_64", "aarch64")
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
 _WHEEL = b"Wheel-Version: 1.0\nGenerator: kubespawner-reflector\nRoot-Is-Purelib: true\n"
 
 

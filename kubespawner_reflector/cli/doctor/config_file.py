@@ -13,7 +13,7 @@ from pathlib import Path
 from traitlets.config import Config
 from traitlets.config.loader import JSONFileConfigLoader, PyFileConfigLoader
 
-from ..errors import ConfigError
+from ...errors import ConfigError
 from .report import CannotCheck
 
 # These name what is wrong. Others, such as ValueError, may quote a value, which may be a secret.

@@ -13,9 +13,9 @@ from typing import Any
 
 import yaml
 
-from ..errors import ConfigError
+from ...errors import ConfigError
+from ..values import Values, lookup
 from . import loader
-from .values import Values, lookup
 from .wheels import Files
 
 NAME = "kubespawner-reflector"

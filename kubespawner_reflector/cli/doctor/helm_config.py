@@ -9,9 +9,9 @@ from pathlib import Path
 
 from traitlets.config import Config
 
-from ..errors import ConfigError
+from ...errors import ConfigError
 from ..install.manifests import CONFIG_DIR
-from ..install.values import Values, lookup
+from ..values import Values, lookup
 
 _CLASS_OPTIONS = ("spawner_class", "pod_reflector_class", "event_reflector_class")
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from traitlets.config import Config
 
-from ..config import refuse
-from ..errors import ConfigError
-from ..hub.config import KindConfig, resolve, spawner_option
-from ..hub.enable import enable, named_spawner
-from ..hub.spawner import ReflectorMixin
-from ..watch import Selector
+from ...config import refuse
+from ...errors import ConfigError
+from ...hub.config import KindConfig, resolve, spawner_option
+from ...hub.enable import enable, named_spawner
+from ...hub.spawner import ReflectorMixin
+from ...watch import Selector
 
 NAMESPACE_PATTERN = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 

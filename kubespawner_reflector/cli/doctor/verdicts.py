@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..watch import SETTLE_SECONDS, Cause, Failure, WatchTrial
+from ...watch import SETTLE_SECONDS, Cause, Failure, WatchTrial
 from .probes import Findings
 from .report import Report, Status
 from .scope import place

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ..diagnostics.advice import SHORT_AUDIT_SECONDS, SHORT_WATCH_SECONDS
-from ..settings import ReflectorSettings
+from ...diagnostics.advice import SHORT_AUDIT_SECONDS, SHORT_WATCH_SECONDS
+from ...settings import ReflectorSettings
 from .probes import Findings
 from .scope import Scope
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from ..watch import kubeconfig_credentials, pod_credentials
+from ...watch import kubeconfig_credentials, pod_credentials
 from . import config_file
 from .children import ending_children
 from .hub_config import NAMESPACE_PATTERN, HubConfig

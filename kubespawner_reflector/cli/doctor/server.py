@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from ..watch import Cause, RequestFailed, Transport, decode, malformed, printable
+from ...watch import Cause, RequestFailed, Transport, decode, malformed, printable
 
 T = TypeVar("T")
 

@@ -9,9 +9,9 @@ from importlib.metadata import version
 from traitlets import TraitError
 from traitlets.config import Config
 
-from .. import __about__
-from ..install.values import read_values
-from ..watch import AUTO_QPS, Cause, Failure, RequestFailed, Transport
+from ... import __about__
+from ...watch import AUTO_QPS, Cause, Failure, RequestFailed, Transport
+from ..values import read_values
 from . import config_file, credentials, helm_config, hub_config, rbac
 from .credentials import Credentials
 from .hub_config import HubConfig

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from dataclasses import dataclass
 
-from ..watch import Failure, Resource, Selector, Trial, WatchTrial
+from ...watch import Failure, Resource, Selector, Trial, WatchTrial
 from .hub_config import Kind
 from .server import Server
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import yaml
 
-from ..watch import printable
+from ...watch import printable
 
 Status = Literal["ok", "note", "warning", "problem"]
 

@@ -1,0 +1,1 @@
+"""The `doctor` and `install` commands, which share the reading of Helm values."""
