@@ -19,9 +19,7 @@ async def start_watching(make_spawner, **options):
 
 
 async def test_a_small_healthy_hub_gets_one_line(make_spawner, caplog):
-    await start_watching(
-        make_spawner, large_cluster_threshold=5000, list_strategy="auto", timeout_seconds=10
-    )
+    await start_watching(make_spawner, large_cluster_threshold=5000, timeout_seconds=10)
     (line,) = logged(caplog, level=logging.INFO)
     assert "is active. pods: namespace scope, list_strategy=auto, timeout_seconds=10" in line
 
@@ -60,7 +58,7 @@ async def test_slow_and_frequent_lists_warn_once_each(make_spawner, proxy, caplo
 
 async def test_429s_add_up_over_namespaces_and_warn_once(make_spawner, proxy, caplog):
     for i in range(8):
-        throttle = proxy.inject(Respond(429), verb="list", namespace=f"n{i}", times=1)
+        throttle = proxy.inject(Respond(429), verb=LISTS, namespace=f"n{i}", times=1)
         await make_spawner(namespace=f"n{i}").poll()
         assert throttle.hits == 1
     assert len(logged(caplog, "answered 429 to 5 requests")) == 1

@@ -29,6 +29,7 @@ async def test_a_long_outage_takes_one_warning_and_no_relist(
     reflector = await start_reflector(backoff_max_seconds=0.05)
     events = await start_reflector(ResumingEventReflector)
     errors = counter("errors_total", kind="pods", status="503")
+    proxy.clear()
     with proxy.outage():
         add_pod(cluster, namespace, "during")
         await until(lambda: errors() > 20)  # stock gives up at the ninth
@@ -38,7 +39,7 @@ async def test_a_long_outage_takes_one_warning_and_no_relist(
     await caught_up(reflector, cluster, namespace)
     await until(lambda: reflector.is_fresh and events.is_fresh)
 
-    assert len(proxy.seen(LISTS, "pods")) == 1
+    assert proxy.seen(LISTS, "pods") == []
     warning, recovery = logged(caplog, level=logging.INFO)
     assert "HTTP 503" in warning
     assert "fresh again" in recovery
@@ -84,10 +85,11 @@ async def test_a_gateway_that_closes_watches_causes_no_relist(
 ):
     proxy.inject(CloseAfter(0.6), verb="watch")
     reflector = await start_reflector()
-    await until(lambda: len(proxy.seen("watch")) > 4)
+    proxy.clear()
+    await until(lambda: len(proxy.seen("watch")) > 3)
     add_pod(cluster, namespace, "pod")
     await caught_up(reflector, cluster, namespace)
-    assert len(proxy.seen(LISTS)) == 1
+    assert proxy.seen(LISTS) == []
     assert logged(caplog) == []
 
 
@@ -125,18 +127,19 @@ async def test_bad_answers_to_lists_and_watches(
 ):
     add_pod(cluster, namespace, "listed")
     reflector = make_reflector(request_timeout=0.5)
-    rules = [proxy.inject(fault, verb="list", times=2)]
+    rules = [proxy.inject(fault, verb=LISTS, times=2)]
     await reflector.start()
     assert list(reflector.pods) == [f"{namespace}/listed"]
 
     await watching(reflector)
+    proxy.clear()
     proxy.stall_watches()
     add_pod(cluster, namespace, "watched")
     rules.append(proxy.inject(fault, verb="watch", times=2))
     proxy.cut_watches()
     await caught_up(reflector, cluster, namespace)
     assert [rule.hits for rule in rules] == [2, 2]
-    assert len(proxy.seen("list")) == 3
+    assert proxy.seen(LISTS) == []
     assert "hunter2" not in caplog.text
     assert logged(caplog, level=logging.ERROR) == []
 
@@ -217,13 +220,14 @@ async def test_rights_revoked_and_restored(
     binding = cluster.grant(namespace, "hub", read_rights("pods"), namespace)
     await connect(cluster.service_account_token(namespace, "hub"))
     reflector = await start_reflector()
+    proxy.clear()
     cluster.revoke(binding)
     proxy.cut_watches()
     add_pod(cluster, namespace, "pod")
     await until(lambda: logged(caplog, f"Cannot watch pods in namespace {namespace}"))
     cluster.grant(namespace, "hub", read_rights("pods"), namespace)
     await caught_up(reflector, cluster, namespace)
-    assert len(proxy.seen(LISTS)) == 1
+    assert proxy.seen(LISTS) == []
 
 
 async def test_start_raises_when_refused(make_reflector):

@@ -94,7 +94,7 @@ async def test_a_large_first_list_comes_from_a_watch_cache_that_is_up_to_date(
     monkeypatch.setattr(driver, "WATCH_CACHE_PATIENCE", 20)
     for name in "ab":
         latest = add_pod(cluster, namespace, name)
-    starting = asyncio.create_task(make_reflector(page_size=1).start())
+    starting = asyncio.create_task(make_reflector(list_strategy="cache", page_size=1).start())
     await until(lambda: len(proxy.seen("probe")) >= 2)
     add_pod(cluster, namespace, "c")  # an older etcd tells the cache of nothing else
     await starting
@@ -109,11 +109,12 @@ async def test_a_server_that_has_lost_etcd_is_not_called_fresh(
 ):
     proxy.inject(Reroute(replica.url))
     reflector = await start_reflector(request_timeout=1)
+    proxy.clear()
     with replica.link_paused():
         await until(lambda: logged(caplog, "is open but not moving"))
         assert not reflector.is_fresh
     await until(lambda: reflector.is_fresh and logged(caplog, "fresh again", logging.INFO))
-    assert len(proxy.seen(LISTS)) == 1
+    assert proxy.seen(LISTS) == []
 
 
 @pytest.mark.slow
@@ -136,11 +137,12 @@ async def test_a_stalled_watch_cache_is_found_while_other_requests_work(
 async def test_a_quiet_cluster_raises_no_alarm(start_reflector, proxy, cluster, namespace, caplog):
     add_pod(cluster, namespace, "pod")
     reflectors = [await start_reflector(), await start_reflector(ResumingEventReflector)]
+    proxy.clear()
     for round in range(1, 5):
         write_another_kind(cluster, namespace)
         await until(lambda round=round: len(proxy.seen("probe", "pods")) > 2 * round)
         assert all(reflector.is_fresh for reflector in reflectors)
-    assert len(proxy.seen(LISTS)) == 2
+    assert proxy.seen(LISTS) == []
     assert logged(caplog) == []
 
 
@@ -206,7 +208,7 @@ async def test_a_spawn_replaces_a_dead_watch_of_events(make_spawner, proxy, clus
 async def test_streams_that_end_in_a_504_are_given_up(start_reflector, proxy):
     status = '{"code":504,"details":{"causes":[{"reason":"ResourceVersionTooLarge"}]}}'
     proxy.inject(Respond(200, f'{{"type":"ERROR","object":{status}}}\n'), verb="stream")
-    await start_reflector(list_strategy="auto")
+    await start_reflector()
     assert [request.verb for request in proxy.seen(LISTS)] == ["stream", "list"]
 
 
@@ -227,4 +229,5 @@ async def test_a_server_starts_and_stops_while_lists_hang(
     await spawner.start()
     assert await spawner.poll() is None
     await spawner.stop()
-    assert (cluster.pods(namespace), hang.hits) == ([], 1)
+    assert cluster.pods(namespace) == []
+    assert proxy.seen(LISTS, "pods")[-1].status is None  # it still hangs

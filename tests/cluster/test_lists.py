@@ -78,18 +78,18 @@ async def test_a_trickle_of_new_objects_does_not_keep_such_a_stream_alive(
 
 
 async def test_lists_in_flight_are_bounded_and_a_waiting_user_goes_first(make_reflector, proxy):
-    stall = proxy.inject(Stall(), verb="list", times=session.LISTS_IN_FLIGHT)
+    stall = proxy.inject(Stall(), verb=LISTS, times=session.LISTS_IN_FLIGHT)
     reflectors = [make_reflector(namespace=f"queued-{i}") for i in range(30)]
     starting = asyncio.gather(*(reflector.start() for reflector in reflectors))
-    await until(lambda: sum(r.status == 200 for r in proxy.seen("list")) == stall.times)
+    await until(lambda: sum(r.status == 200 for r in proxy.seen(LISTS)) == stall.times)
     await make_reflector(ResumingEventReflector).start()  # another kind is not held up
-    assert len(proxy.seen("list", "pods")) == session.LISTS_IN_FLIGHT
+    assert len(proxy.seen(LISTS, "pods")) == session.LISTS_IN_FLIGHT
 
     waiting = asyncio.create_task(reflectors[-1].wait_for("queued-29/pod", lambda pod: not pod))
     await asyncio.sleep(0)
     proxy.release_watches()
     await asyncio.gather(starting, waiting)
-    second_round = proxy.seen("list", "pods")[stall.times : 3 * stall.times]
+    second_round = proxy.seen(LISTS, "pods")[stall.times : 3 * stall.times]
     assert "queued-29" in [request.namespace for request in second_round]
 
 

@@ -20,11 +20,12 @@ async def test_one_list_and_then_only_watches(start_reflector, proxy, cluster, n
     add_pod(cluster, namespace, "listed")
     restarts = counter("watch_restarts_total", kind="pods", reason="timeout")
     reflector = await start_reflector(timeout_seconds=1)
+    *_, first = proxy.seen(LISTS)
     last = add_pod(cluster, namespace, "watched")["metadata"]["resourceVersion"]
     await until(lambda: restarts() >= 2 and len(proxy.seen("watch")) >= 3)
 
-    first, *others = proxy.seen((*LISTS, "watch"))
-    assert (first.verb, first.params) == ("list", {})
+    others = [request for request in proxy.seen((*LISTS, "watch")) if request.time > first.time]
+    assert "resourceVersion" not in first.params
     assert {request.verb for request in others} == {"watch"}
     assert all(request.params["allowWatchBookmarks"] == "true" for request in others)
     assert int(others[-1].params["resourceVersion"]) >= int(last)
@@ -43,12 +44,13 @@ async def test_a_bookmark_moves_the_cursor(start_reflector, proxy, cluster, new_
 async def test_resume_after_a_cut(start_reflector, proxy, cluster, namespace):
     doomed = add_pod(cluster, namespace, "doomed")
     reflector = await start_reflector()
+    proxy.clear()
     proxy.stall_watches()
     cluster.remove(doomed)
     add_pod(cluster, namespace, "new")
     proxy.cut_watches()
     await caught_up(reflector, cluster, namespace)
-    assert [request.verb for request in proxy.seen((*LISTS, "watch"))] == ["list", "watch", "watch"]
+    assert [request.verb for request in proxy.seen((*LISTS, "watch"))] == ["watch"]
 
 
 async def test_request_timeout_never_cuts_a_healthy_watch(start_reflector, proxy):
@@ -97,7 +99,7 @@ async def test_the_api_server_is_killed_and_then_terminated(
         await caught_up(reflector, cluster, namespace)
         await watching(reflector)
         assert relists() == 1
-        relist = proxy.seen("list")[-1].params
+        relist = proxy.seen(LISTS)[-1].params
         assert (relist["resourceVersion"], relist["resourceVersionMatch"]) == (
             cursor,
             "NotOlderThan",
@@ -125,7 +127,7 @@ async def test_readers_keep_the_old_cache_until_a_relist_is_whole(
 
 
 async def test_a_version_too_large_leads_to_a_consistent_list(start_reflector, proxy):
-    await start_reflector()
+    await start_reflector(list_strategy="cache")
     relists = counter("lists_total", kind="pods", reason="version_too_large")
     proxy.inject(Respond(410), verb="watch", times=1)
     proxy.inject(Rewrite({"resourceVersion": 10**9}), verb="list", times=1)
@@ -149,7 +151,7 @@ async def test_an_audit_counts_what_was_lost(start_reflector, proxy, cluster, na
     await until(drift)
     assert drift() == 3
     await caught_up(reflector, cluster, namespace)
-    assert "resourceVersion" not in proxy.seen("list")[1].params
+    assert "resourceVersion" not in proxy.seen("list")[-1].params
     assert len(logged(caplog, "An audit found and corrected 3 pods")) == 1
 
 
