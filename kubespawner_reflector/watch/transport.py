@@ -106,7 +106,7 @@ class Transport:
 
     def __init__(self, configuration: Any = None, headers: Mapping[str, str] | None = None) -> None:
         self._configuration = configuration
-        self._headers = {"Accept": "application/json", **(headers or {})}
+        self.headers = {"Accept": "application/json", **(headers or {})}
         self._client: Any = None
         self.has_priority_and_fairness = False
 
@@ -138,7 +138,7 @@ class Transport:
         `patience` limits each silence and `total` the whole request. Raises RequestFailed.
         """
         silence, whole = (limit if limit < math.inf else None for limit in (patience, total))
-        headers = dict(self._headers)
+        headers = dict(self.headers)
         if "watch" in params:
             # Kubernetes 1.37 would send a gzip member for each flush, and aiohttp before 3.14
             # stops after the first.

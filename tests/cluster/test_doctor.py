@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import yaml
+from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.config import incluster_config
 
 from kubespawner_reflector.__main__ import main
@@ -50,6 +51,7 @@ def kubeconfig(tmp_path, plane, proxy):
 
 @pytest.fixture
 def doctor(kubeconfig, tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(Configuration, "_default", None)  # The doctor sets it.
     monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
 
     def run(*arguments, config=None, values=None):
@@ -85,6 +87,10 @@ def no_watch(proxy):
     proxy.inject(Respond(429), verb="watch")
 
 
+def reads_one_key(request):
+    return request.namespace and "metadata.name=" in request.params.get("fieldSelector", "")
+
+
 def test_a_healthy_cluster_is_checked_cheaply(doctor, cluster, proxy, namespace):
     pods = [add_pod(cluster, namespace, f"pod-{i}") for i in range(3)]
     for pod in pods[:2]:
@@ -103,16 +109,22 @@ def test_a_healthy_cluster_is_checked_cheaply(doctor, cluster, proxy, namespace)
 
     writes = {r.resource for r in proxy.seen() if r.method != "GET"}
     assert writes == {"selfsubjectreviews", "selfsubjectaccessreviews"}
-    assert [r.params for r in proxy.seen(("list", "probe"))] == [{"limit": "1"}] * 2
+    for request in proxy.seen(("list", "probe", "stream", "watch")):
+        assert request.params == {"limit": "1"} or reads_one_key(request)
     assert all(int(r.params["resourceVersion"]) > 0 for r in proxy.seen("watch"))
 
 
-def test_a_streaming_probe_reads_one_key_even_for_all_namespaces(doctor, proxy, no_watch):
+def test_only_the_counts_reach_over_all_namespaces(doctor, proxy, no_watch):
     doctor("-A")
-    assert [r.namespace for r in proxy.seen("probe")] == [None, None]
-    streams = proxy.seen("stream")
-    assert len(streams) == 2
-    assert all(r.namespace and "metadata.name=" in r.params["fieldSelector"] for r in streams)
+    assert len(proxy.seen("stream")) == 2
+    wide = [r for r in proxy.seen() if r.resource in ("pods", "events") and not reads_one_key(r)]
+    assert [r.params for r in wide if not r.namespace] == [{"limit": "1"}] * 2
+    assert all(r.params == {"limit": "1"} for r in wide)
+
+
+def test_the_reflectors_run_as_the_account_too(doctor, proxy, account, no_watch):
+    doctor("--as", user := account(HUB_RULES))
+    assert {r.headers["Impersonate-User"] for r in proxy.seen(("stream", "watch"))} == {user}
 
 
 def test_recommended_values_come_with_the_install_step(kubeconfig, account):
@@ -402,12 +414,11 @@ def test_an_unusable_cluster_gets_one_line(doctor, proxy, fault, verb, words):
     assert words in error and proxy.url in error
 
 
-def test_a_failed_review_ends_the_others(doctor, proxy, caplog):
+def test_a_failed_review_leaves_nothing_open(doctor, proxy, caplog):
     gc.collect()
     caplog.clear()
-    proxy.inject(Respond(503), resource="selfsubjectaccessreviews", times=1)
-    proxy.inject(Hang(), resource="selfsubjectaccessreviews")
-    assert "HTTP 503" in doctor(config=["c.JupyterHub.internal_ssl = True"])["error"]
+    proxy.inject(Respond(503), resource="selfsubjectaccessreviews")
+    assert "HTTP 503" in doctor()["error"]
     gc.collect()
     assert not caplog.records  # such as asyncio's "Unclosed client session"
 

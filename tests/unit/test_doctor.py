@@ -7,9 +7,9 @@ import sys
 import psutil
 import pytest
 import yaml
+from kubernetes_asyncio.client import ApiClient, Configuration
 
 from kubespawner_reflector.__main__ import main
-from kubespawner_reflector.watch.transport import Transport
 
 SECRET = "s3cret"
 
@@ -24,11 +24,12 @@ def server():
 
 @pytest.fixture
 def no_requests(monkeypatch):
-    monkeypatch.setattr(Transport, "request", lambda *a, **k: pytest.fail("a request was made"))
+    monkeypatch.setattr(ApiClient, "request", lambda *a, **k: pytest.fail("a request was made"))
 
 
 @pytest.fixture
 def kubeconfig(tmp_path, monkeypatch):
+    monkeypatch.setattr(Configuration, "_default", None)  # The doctor sets it.
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
     return tmp_path / "kubeconfig"
 

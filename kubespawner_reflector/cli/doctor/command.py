@@ -1,16 +1,22 @@
-"""The doctor's arguments, and where its report goes."""
-
-from __future__ import annotations
+"""The doctor's arguments, and the order of its checks."""
 
 import argparse
 import asyncio
 import re
 import sys
+from collections.abc import Callable
 
-from ...errors import ConfigError
+from kubernetes_asyncio.client import ApiClient
+from traitlets import TraitError
+
+from ...errors import ConfigError, ReflectorError
 from ...options import Count, Seconds
-from .examine import Request, examine
-from .hub_config import NAMESPACE_PATTERN
+from .cluster import Cluster
+from .credentials import find_credentials
+from .hub_config import NAMESPACE_PATTERN, HubConfig, check_config
+from .report import Report
+from .rights import check_rights, check_scope
+from .trial import Trial
 
 SUMMARY = "check a cluster, and optionally a Hub's config"
 DESCRIPTION = (
@@ -20,22 +26,20 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    scope = parser.add_mutually_exclusive_group()
-    scope.add_argument(
+    add, add_scope = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add_scope(
         "-n",
         "--namespace",
-        type=_namespace,
+        type=_matching(NAMESPACE_PATTERN, "a namespace's name"),
         help="where user pods run (default: from --config, else this pod's or the context's)",
     )
-    scope.add_argument(
-        "-A", "--all-namespaces", action="store_true", help="check for a namespace per user"
-    )
-    add = parser.add_argument
+    add_scope("-A", "--all-namespaces", action="store_true", help="check for a namespace per user")
     add(
         "-f",
         "--config",
         metavar="FILE",
         action="append",
+        default=[],
         help="the Hub's config file, which is run, or Helm values (.yaml), which may be repeated",
     )
     add("--kubeconfig", metavar="FILE", help="default: this pod's account, else as for kubectl")
@@ -44,20 +48,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--as",
         dest="impersonate",
         metavar="USER",
-        type=_user,
+        # An empty name, as from an unset shell variable, would silently check one's own rights.
+        type=_matching(r"\S.*", "a user's name"),
         help="check someone else's rights, such as system:serviceaccount:NAMESPACE:hub",
     )
     add(
         "--timeout",
         metavar="SECONDS",
-        type=_timeout,
+        type=_read_as(Seconds(1, "", zero=False)),
         default=5,
         help="how long to wait for each answer (default: %(default)s)",
     )
     add(
         "--watch-seconds",
         metavar="SECONDS",
-        type=_lifetime,
+        type=_read_as(Count(1, "")),
         default=3,
         help="the lifetime of the test watches (default: %(default)s)",
     )
@@ -65,37 +70,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    request = Request(**{name: getattr(arguments, name) for name in Request.__annotations__})
-    report = asyncio.run(examine(request))
-    if arguments.json:
-        print(report.as_json())
-    else:
-        print(report.as_text(), file=sys.stderr if report.error else sys.stdout)
+    report = Report()
+    try:
+        hub = check_config(report, arguments)
+        asyncio.run(_check_cluster(report, arguments, hub))
+    except TraitError as error:
+        report.abort(re.sub(r"(?m)^", "Bad config: ", str(error)))
+    except ReflectorError as error:
+        report.abort(str(error))
+    except Exception as error:  # Its text may quote a token.
+        report.abort(f"Cannot finish ({type(error).__name__}). Check the credentials and config.")
+    output = sys.stderr if report.error and not arguments.json else sys.stdout
+    print(report.as_json() if arguments.json else report.as_text(), file=output)
     return 0 if report.is_ok else 1
 
 
-def _namespace(text: str) -> str:
-    if not re.fullmatch(NAMESPACE_PATTERN, text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a namespace's name")
-    return text
+async def _check_cluster(report: Report, arguments: argparse.Namespace, hub: HubConfig) -> None:
+    credentials = await find_credentials(arguments, hub)
+    async with ApiClient() as api:
+        cluster = Cluster(api, credentials, arguments)
+        await cluster.check_server(report)
+        scope = await check_scope(report, cluster, hub, arguments)
+        places = await check_rights(report, cluster, hub, scope)
+        trials = [Trial(cluster, hub, scope, kind, place) for kind, place in places.items()]
+        await asyncio.gather(*(trial.run(arguments.watch_seconds) for trial in trials))
+    for trial in trials:
+        trial.report_to(report)
 
 
-def _user(text: str) -> str:
-    # An empty name, as from an unset shell variable, would silently check one's own rights.
-    if not (text.strip() and text.isprintable()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a user's name")
-    return text
+def _matching(pattern: str, what: str) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise argparse.ArgumentTypeError(f"{text!r} is not {what}")
+        return text
+
+    return read
 
 
-def _timeout(text: str) -> float:
-    try:
-        return Seconds(1, "", zero=False).read(text, "it")
-    except ConfigError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+def _read_as(option: Seconds | Count) -> Callable[[str], float]:
+    def read(text: str) -> float:
+        try:
+            return option.read(text, "it")
+        except ConfigError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
 
-
-def _lifetime(text: str) -> int:
-    try:
-        return Count(1, "").read(text, "it")
-    except ConfigError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+    return read

@@ -1,24 +1,21 @@
 """Find the cluster as KubeSpawner does: this pod's service account, else a kubeconfig."""
 
-from __future__ import annotations
-
+import argparse
 import asyncio
+import gc
 import os
 import re
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
+from kubernetes_asyncio import client, config
 
-from ...watch import kubeconfig_credentials, pod_credentials
-from . import config_file
-from .children import ending_children
-from .hub_config import NAMESPACE_PATTERN, HubConfig
-from .report import CannotCheck
+from ...errors import ReflectorError
+from .hub_config import NAMESPACE_PATTERN, HubConfig, silenced
 
 POD_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+IN_POD = "this pod's service account"
 
 # The library's messages quote whole entries, with their tokens. So we only recognise them.
 _REASONS = {
@@ -29,69 +26,71 @@ _REASONS = {
 }
 
 
-@dataclass(frozen=True)
-class Credentials:
-    configuration: Any
+class Credentials(NamedTuple):
     #: Where they come from, to follow "using".
     origin: str
     #: The pod's or the context's.
-    namespace: str | None
-    in_pod: bool = False
-
-    @property
-    def server(self) -> str:
-        """The URL, without any user and password."""
-        return re.sub(r"(^|//)[^/]*@", r"\1", self.configuration.host)
+    namespace: str
+    #: The URL, without any user and password.
+    server: str
 
 
-async def find(
-    kubeconfig: str | None, context: str | None, hub: HubConfig, timeout: float
-) -> Credentials:
-    is_chosen = kubeconfig is not None or context is not None
-    credentials = None if is_chosen else _from_pod()
-    credentials = credentials or await _from_kubeconfig(kubeconfig, context, timeout)
-    if not is_chosen:  # the command line outranks the config file
-        for name in ("host", "ssl_ca_cert", "verify_ssl"):
-            if (value := hub.spawner[f"k8s_api_{name}"]) not in (None, ""):
-                setattr(credentials.configuration, name, value)
-    if not re.match(r"https?://[^/:]", credentials.configuration.host, re.IGNORECASE):
-        raise CannotCheck(f"Using {credentials.origin}, the server has no http(s) URL.")
-    return credentials
+async def find_credentials(arguments: argparse.Namespace, hub: HubConfig) -> Credentials:
+    """They become the default of kubernetes_asyncio, where reflectors look for them."""
+    configuration = client.Configuration(host="")  # The default host would be localhost.
+    configuration.client_side_validation = False  # We read few fields, and need no others.
+    is_chosen = arguments.kubeconfig is not None or arguments.context is not None
+    if not is_chosen and POD_NAMESPACE_FILE.exists() and "KUBERNETES_SERVICE_HOST" in os.environ:
+        config.load_incluster_config(configuration)
+        origin, namespace = IN_POD, POD_NAMESPACE_FILE.read_text().strip()
+    else:
+        origin, namespace = await _load_kubeconfig(configuration, arguments)
+    for name in ("host", "ssl_ca_cert", "verify_ssl"):
+        if not is_chosen and (value := hub.spawner[f"k8s_api_{name}"]) not in (None, ""):
+            setattr(configuration, name, value)
+    if not re.match(r"https?://[^/:]", configuration.host, re.IGNORECASE):
+        raise ReflectorError(f"Using {origin}, the server has no http(s) URL.")
+    client.Configuration.set_default(configuration)
+    return Credentials(origin, namespace, re.sub(r"//[^/]*@", "//", configuration.host))
 
 
-def _from_pod() -> Credentials | None:
-    if (configuration := pod_credentials()) is None:
-        return None
-    namespace = None
-    with suppress(OSError):
-        namespace = POD_NAMESPACE_FILE.read_text().strip()
-    return Credentials(configuration, "this pod's service account", namespace, in_pod=True)
-
-
-async def _from_kubeconfig(given: str | None, context: str | None, timeout: float) -> Credentials:
-    paths = (os.environ.get("KUBECONFIG") or "~/.kube/config") if given is None else given
-    if not any(config_file.exists(path) for path in paths.split(os.pathsep)):
-        hint = " Name one with --kubeconfig, or run this in the Hub's pod." if given is None else ""
-        raise CannotCheck(f"There is no kubeconfig at {paths or repr(paths)}.{hint}")
+async def _load_kubeconfig(configuration: Any, arguments: argparse.Namespace) -> tuple[str, str]:
+    default = os.environ.get("KUBECONFIG") or "~/.kube/config"
+    paths = default if arguments.kubeconfig is None else arguments.kubeconfig
+    if not any(path and Path(path).expanduser().exists() for path in paths.split(os.pathsep)):
+        hint = "Name one with --kubeconfig, or run this in the Hub's pod."
+        raise ReflectorError(f"There is no kubeconfig at {paths!r}. {hint}")
     try:
-        with config_file.silenced():  # the library logs its exceptions
-            async with ending_children():
-                loading = kubeconfig_credentials(paths, context)
-                configuration, chosen = await asyncio.wait_for(loading, timeout)
+        with silenced():  # The library logs its exceptions.
+            loading = config.load_kube_config(
+                paths, arguments.context, configuration, persist_config=False
+            )
+            loader = await asyncio.wait_for(loading, arguments.timeout)
+        has_plugin = "exec" in (loader._user or ())  # noqa: SLF001  There is no public way to tell.
+        if has_plugin and not (configuration.api_key or configuration.cert_file):
+            raise config.ConfigException("exec: failed")  # Older releases go on without a token.
     except Exception as error:
-        raise CannotCheck(f"Cannot use the kubeconfig {paths}: {_reason(error)}.") from None
-    namespace = str(chosen.get("namespace") or "") or None
+        await _end_credential_plugins()
+        raise ReflectorError(f"Cannot use the kubeconfig {paths}: {_reason(error)}.") from None
+    namespace = str(loader.current_context["context"].get("namespace") or "")
     if namespace and not re.fullmatch(NAMESPACE_PATTERN, namespace):
-        raise CannotCheck(f"Cannot use the kubeconfig {paths}: its namespace is not a valid name.")
-    return Credentials(configuration, f"context {chosen['name']}", namespace)
+        raise ReflectorError(f"In the kubeconfig {paths}, the namespace is not a valid name.")
+    return f"context {loader.current_context['name']}", namespace
+
+
+async def _end_credential_plugins() -> None:
+    """The library leaves one running when it is cancelled, and keeps no handle on it."""
+    for child in gc.get_objects():
+        if issubclass(type(child), asyncio.SubprocessTransport):
+            child.close()
+            await asyncio.sleep(0.1)  # asyncio complains of a child that outlives its loop.
 
 
 def _reason(error: Exception) -> str:
     if isinstance(error, asyncio.TimeoutError):
         return "its credential plugin gave no answer in time. Log in first, or raise --timeout"
-    if isinstance(error, yaml.YAMLError):
-        mark = getattr(error, "problem_mark", None)
-        return "it is not valid YAML" + (f" (line {mark.line + 1})" if mark else "")
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f"it is not valid YAML (line {error.problem_mark.line + 1})"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     for pattern, reason in _REASONS.items():

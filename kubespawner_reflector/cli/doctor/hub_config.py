@@ -1,90 +1,171 @@
-"""What a Hub's config means for the cluster, found without creating a spawner."""
+"""Read a Hub's config file or Helm values, and find what they mean without creating a spawner."""
 
-from __future__ import annotations
-
+import argparse
+import io
+import os
 import re
-from dataclasses import dataclass
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from traitlets.config import Config
+from traitlets.config.loader import JSONFileConfigLoader, PyFileConfigLoader
 
-from ...config import refuse
-from ...errors import ConfigError
-from ...hub.config import KindConfig, resolve, spawner_option
-from ...hub.enable import enable, named_spawner
-from ...hub.spawner import ReflectorMixin
-from ...watch import Selector
+from ... import ReflectorSpawner, __version__, enable
+from ...errors import ConfigError, ReflectorError
+from ...hub.config import resolve, spawner_option
+from ...hub.enable import named_spawner
+from ..install.manifests import CONFIG_DIR
+from ..values import Values, lookup, read_values
+from .report import Report
 
 NAMESPACE_PATTERN = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
+_INSTALL = "On Zero to JupyterHub, `kubespawner-reflector install -f config.yaml` sets it up."
+_VALUES_HINT = "To have it read as Helm values, end its name in .yaml."
+_API_OPTIONS = ("k8s_api_host", "k8s_api_ssl_ca_cert", "k8s_api_verify_ssl")
+_CLASS_OPTIONS = ("spawner_class", "pod_reflector_class", "event_reflector_class")
 _SPAWNER_OPTIONS = (
-    "namespace",
-    "enable_user_namespaces",
-    "events_enabled",
-    "component_label",
-    "storage_pvc_ensure",
-    "delete_pvc",
-    "services_enabled",
-    "k8s_api_host",
-    "k8s_api_ssl_ca_cert",
-    "k8s_api_verify_ssl",
+    *("namespace", "enable_user_namespaces", "events_enabled", "component_label"),
+    *("storage_pvc_ensure", "delete_pvc", "services_enabled", *_API_OPTIONS),
 )
+# These name what is wrong. Others, such as ValueError, may quote a value, which may be a secret.
+_QUOTABLE = (ConfigError, ImportError, NameError, FileNotFoundError, PermissionError)
 
 
-@dataclass(frozen=True)
-class Kind(KindConfig):
-    """One reflector's settings."""
-
-    name: str
-    #: What KubeSpawner adds to the configured selector.
-    own_selector: Selector
-
-    @property
-    def selector(self) -> Selector:
-        own = self.own_selector
-        return Selector({**self["labels"], **own.labels}, {**self["fields"], **own.fields})
-
-
-@dataclass(frozen=True)
 class HubConfig:
-    has_plugin: bool
-    spawner: dict[str, Any]
-    internal_ssl: bool
-    #: The kinds that the Hub watches.
-    kinds: list[Kind]
-    warnings: list[str]
-
-
-def read(c: Config) -> HubConfig:
-    """Raises ConfigError as `enable(c)` does. An empty config gives the defaults."""
-    spawner_class = named_spawner(c)
-    has_plugin = issubclass(spawner_class, ReflectorMixin)
-    spawner, mistakes = {}, []
-    try:
-        enable(c)
-        spawner_class = c.JupyterHub.spawner_class
-    except ConfigError as error:
-        mistakes.append(str(error))
-    for name in _SPAWNER_OPTIONS:
+    def __init__(self, c: Config) -> None:
+        """Raises ConfigError, with all the mistakes. An empty config gives the defaults."""
+        spawner_class, mistakes = named_spawner(c), []
+        self.has_plugin = issubclass(spawner_class, ReflectorSpawner)
         try:
-            spawner[name] = spawner_option(c, spawner_class, name)
+            enable(c)
+            spawner_class = c.JupyterHub.spawner_class
         except ConfigError as error:
             mistakes.append(str(error))
-    if (namespace := spawner.get("namespace")) and not re.fullmatch(NAMESPACE_PATTERN, namespace):
-        mistakes.append(f"c.KubeSpawner.namespace must be a namespace's name, not {namespace!r}")
-    refuse(mistakes)
+        self.spawner: dict[str, Any] = {}
+        for name in _SPAWNER_OPTIONS:
+            try:
+                self.spawner[name] = spawner_option(c, spawner_class, name)
+            except ConfigError as error:
+                mistakes.append(str(error))
+        if not re.fullmatch(NAMESPACE_PATTERN, named := self.spawner.get("namespace") or "default"):
+            mistakes.append(f"c.KubeSpawner.namespace must be a namespace's name, not {named!r}")
+        if mistakes:
+            raise ConfigError("\n".join(mistakes))
 
-    resolved = resolve(c, spawner_class)
-    watched = {"pods": Selector({"component": spawner["component_label"]}, {})}
-    if spawner["events_enabled"]:
-        watched["events"] = Selector({}, {"involvedObject.kind": "Pod"})
-    return HubConfig(
-        has_plugin=has_plugin,
-        spawner=spawner,
-        internal_ssl=bool(c.JupyterHub.get("internal_ssl")),
-        kinds=[
-            Kind(resolved.kinds[name].cls, resolved.kinds[name].options, name, selector)
-            for name, selector in watched.items()
-        ],
-        warnings=resolved.warnings,
-    )
+        resolved = resolve(c, spawner_class)
+        watched = ("pods", "events") if self.spawner["events_enabled"] else ("pods",)
+        self.kinds = {name: resolved.kinds[name] for name in watched}
+        self.warnings = resolved.warnings
+        self.internal_ssl = bool(c.JupyterHub.get("internal_ssl"))
+        #: A site that chose this may well grant its rights by namespace too.
+        self.watches_by_namespace = "namespace" in (k["watch_scope"] for k in self.kinds.values())
+
+
+def check_config(report: Report, arguments: argparse.Namespace) -> HubConfig:
+    paths, names = arguments.config, ", ".join(arguments.config)
+    is_helm = bool(paths) and all(path.lower().endswith((".yaml", ".yml")) for path in paths)
+    if len(paths) > 1 and not is_helm:
+        raise ReflectorError("Give --config either one config file, or Helm values (.yaml).")
+    with silenced():  # The chart's config prints as it loads, and `enable` logs the warnings.
+        if is_helm:
+            c, unjudged = _from_values(read_values(paths))
+        else:
+            c, unjudged = _from_file(paths[0]) if paths else Config(), {}
+        hub = HubConfig(c)
+
+    others = f"KubeSpawner {version('jupyterhub-kubespawner')}, JupyterHub {version('jupyterhub')}"
+    report.add("software", "ok", f"kubespawner-reflector {__version__}, {others}.")
+    code = re.sub(r"#.*", "", "\n".join(unjudged.values()))
+    is_enabled = hub.has_plugin or ("kubespawner_reflector" in code and "enable(c)" in code)
+    report.install = None if is_enabled else _INSTALL
+    if is_enabled:
+        report.add("config", "ok", f"The plugin is enabled in {names}.", enabled=True)
+    elif not paths:
+        report.add("config", "note", "No --config: assuming the default options.", enabled=None)
+    elif is_helm:
+        message = f"No sign of the plugin in {names}. Other values may enable it."
+        report.add("config", "note", message, enabled=None)
+    else:
+        message = f"The plugin is not enabled in {names}. {_INSTALL} Elsewhere, call enable(c)."
+        report.add("config", "warning", message, enabled=False)
+    if unjudged:
+        message = f"Not judged: {', '.join(unjudged)}. For those, run this in the Hub's pod."
+        report.add("config values", "note", message, unjudged=list(unjudged))
+    for warning in hub.warnings:
+        report.add("config option", "warning", warning)
+    return hub
+
+
+def _from_values(values: Values) -> tuple[Config, dict[str, str]]:
+    """What the chart makes of them, and by path the values that mean something only in its pod."""
+    c, unjudged = Config(), {}
+    c.KubeSpawner.events_enabled = lookup(values, "singleuser.events", bool) is not False
+    storage = lookup(values, "singleuser.storage.type") or "dynamic"
+    c.KubeSpawner.storage_pvc_ensure = storage == "dynamic"
+    for section in lookup(values, "hub.config", dict) or {}:
+        if not re.fullmatch(r"[A-Z]\w*", section):
+            raise ConfigError(f"hub.config.{section} must be a class's name, as KubeSpawner is.")
+        for option, value in (lookup(values, f"hub.config.{section}", dict) or {}).items():
+            module = option in _CLASS_OPTIONS and re.match(r"(\w+)\.", str(value))
+            if option in _API_OPTIONS or (module and not find_spec(module[1])):
+                unjudged[f"hub.config.{section}.{option}"] = ""
+            else:
+                c[section][option] = value
+    for key, code in (lookup(values, "hub.extraConfig", dict) or {}).items():
+        unjudged[f"hub.extraConfig.{key}"] = str(code)
+    for key, file in (lookup(values, "hub.extraFiles", dict) or {}).items():
+        if isinstance(file, dict) and str(file.get("mountPath")).startswith(CONFIG_DIR):
+            unjudged[f"hub.extraFiles.{key}"] = str(file.get("stringData"))
+    if lookup(values, "hub.existingSecret"):
+        unjudged["hub.existingSecret"] = ""
+    return c, unjudged
+
+
+def _from_file(name: str) -> Config:
+    if not (path := Path(name).expanduser().absolute()).is_file():
+        raise ReflectorError(f"There is no config file at {name}.")
+    loader = JSONFileConfigLoader if path.suffix == ".json" else PyFileConfigLoader
+    try:
+        config = loader(str(path)).load_config()
+    except (Exception, SystemExit) as error:
+        raise ReflectorError(f"Cannot load {name}: {_describe(error, str(path))}") from None
+    if "hub" in config:  # traitlets would take it for an option, and ignore it.
+        raise ReflectorError(f"{name} seems to hold Helm values. {_VALUES_HINT}")
+    return config
+
+
+def _describe(error: BaseException, path: str) -> str:
+    what = type(error).__name__
+    if isinstance(error, SyntaxError):
+        where = f"line {error.lineno} of {Path(error.filename or path).name}"
+        return f"{what} at {where}" + ("" if path.endswith(".py") else f". {_VALUES_HINT}")
+    frames = traceback.extract_tb(error.__traceback__)
+    if lines := [frame.lineno for frame in frames if frame.filename == path]:
+        what += f" at line {lines[-1]}"
+    if isinstance(error, KeyError) and frames[-1].filename in (os.__file__, "<frozen os>"):
+        return f"{what}: the environment variable {error} is not set"
+    return f"{what}: {error}" if isinstance(error, _QUOTABLE) else what
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Discard all output, also that of subprocesses, since it may hold secrets."""
+    sys.stdout.flush()
+    with ExitStack() as undo:
+        null = undo.enter_context(Path(os.devnull).open("w"))
+        for descriptor in (1, 2):
+            saved = os.dup(descriptor)
+            undo.callback(os.close, saved)
+            undo.callback(os.dup2, saved, descriptor)
+            os.dup2(null.fileno(), descriptor)
+        # These never close, since a log handler may keep them.
+        undo.enter_context(redirect_stdout(io.StringIO()))
+        undo.enter_context(redirect_stderr(io.StringIO()))
+        yield

@@ -1,7 +1,5 @@
 """What the doctor found, as text and as JSON."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -13,10 +11,6 @@ from ...watch import printable
 Status = Literal["ok", "note", "warning", "problem"]
 
 LONGEST_MESSAGE = 1000
-
-
-class CannotCheck(Exception):
-    """Ends the examination. The arguments are lines for the operator, and hold no secret."""
 
 
 @dataclass
@@ -35,8 +29,8 @@ class Report:
         message = printable(message, LONGEST_MESSAGE)
         self.checks.append({"name": name, "status": status, "message": message, **facts})
 
-    def abort(self, *lines: str) -> None:
-        self.error = "\n".join(printable(line, LONGEST_MESSAGE) for line in lines)
+    def abort(self, why: str) -> None:
+        self.error = "\n".join(printable(line, LONGEST_MESSAGE) for line in why.split("\n"))
 
     def _with(self, status: Status) -> list[dict[str, Any]]:
         return [check for check in self.checks if check["status"] == status]

@@ -1,148 +1,153 @@
-"""The rights that the Hub needs, and which of them it has."""
+"""Who the Hub is, where it works, and which of the rights that it needs there it has."""
 
-from __future__ import annotations
-
-import asyncio
+import argparse
+import hashlib
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-from .hub_config import HubConfig, Kind
+from .cluster import Cluster
+from .credentials import IN_POD
+from .hub_config import HubConfig
 from .report import Report, Status
-from .scope import Scope, place
-from .server import Server
 
-WATCH_VERBS = ("list", "watch")
+_RBAC = "rbac.authorization.k8s.io"
 _CHECK_ONE = "If each user's namespace grants them, check one with --namespace."
 
 
-@dataclass(frozen=True)
-class Right:
+class Scope(NamedTuple):
+    username: str | None
+    #: Where user pods run. With `per_user`, the one namespace that stands for all of theirs.
+    namespace: str
+    per_user: bool
+    #: Whether the operator named it. Otherwise, with `per_user`, it is only the Hub's own.
+    is_named: bool
+
+    def has_one_watch(self, watch_scope: str) -> bool:
+        """Does the Hub first try one watch for all namespaces?"""
+        return watch_scope == "cluster" or (watch_scope == "auto" and self.per_user)
+
+
+class Right(NamedTuple):
     verb: str
     resource: str
     #: None means all of them.
     namespace: str | None
 
 
-@dataclass(frozen=True)
-class Need:
-    right: Right
-    #: Whether it may instead be granted in each user's namespace.
-    divisible: bool = False
-    #: If the Hub can do without it: what it is for.
-    only_for: str | None = None
+def in_words(namespace: str | None) -> str:
+    return f"namespace {namespace}" if namespace else "all namespaces"
 
 
-def _grants_by_namespace(hub: HubConfig) -> bool:
-    """A site that chose to watch by namespace may well grant its rights that way too."""
-    return any(kind["watch_scope"] == "namespace" for kind in hub.kinds)
+def _account_namespace(username: str | None) -> str | None:
+    match = re.fullmatch(r"system:serviceaccount:([a-z0-9-]+):[^:]+", username or "")
+    return match[1] if match else None
 
 
-def needs_of(hub: HubConfig, scope: Scope) -> Iterator[Need]:
-    everywhere = scope.per_user and not (scope.is_named and _grants_by_namespace(hub))
+async def check_scope(
+    report: Report, cluster: Cluster, hub: HubConfig, arguments: argparse.Namespace
+) -> Scope:
+    username, own = await cluster.username() or arguments.impersonate, cluster.credentials
+    message = f"The rights checked are those of {username or 'these credentials'}."
+    account = f"--as system:serviceaccount:{arguments.namespace or 'NAMESPACE'}:hub"
+    status: Status = "ok"
+    if not (_account_namespace(username) or (own.origin == IN_POD and not arguments.impersonate)):
+        status = "warning" if arguments.impersonate else "note"
+        message += f" For the Hub's, name its service account in full: {account}."
+    report.add("identity", status, message, username=username)
 
-    def where_users_run(resource: str, *verbs: str, only_for: str | None = None) -> Iterator[Need]:
-        for verb in verbs:
-            right = Right(verb, resource, None if everywhere else scope.namespace)
-            yield Need(right, divisible=everywhere, only_for=only_for)
+    # A Hub's pod is in the namespace of its service account.
+    named = arguments.namespace or hub.spawner["namespace"]
+    namespace = named or _account_namespace(arguments.impersonate) or own.namespace
+    namespace = namespace or _account_namespace(username) or "default"
+    per_user = arguments.all_namespaces or bool(hub.spawner["enable_user_namespaces"])
+    # A misspelt namespace passes every other check, or looks like missing rights.
+    is_own = (own.origin, own.namespace) == (IN_POD, namespace)
+    exists = is_own or await cluster.has_namespace(namespace)
+    where = f"User pods run in {'a namespace for each user' if per_user else in_words(namespace)}."
+    status, message = "ok", where
+    if exists is None:
+        status, message = "note", f"{where} Cannot see whether {namespace} exists."
+    elif not exists:
+        status, message = "warning", f"There is no namespace {namespace}. Check its spelling first."
+    facts = {"namespace": namespace, "user_namespaces": per_user, "exists": exists}
+    report.add("scope", status, message, **facts)
+    return Scope(username, namespace, per_user, is_named=arguments.namespace is not None)
 
-    for kind in hub.kinds:
-        if scope.is_shared(kind):
-            may_fall_back = kind["watch_scope"] == "auto"
-            yield from (Need(Right(verb, kind.name, None), may_fall_back) for verb in WATCH_VERBS)
-        else:
-            yield from where_users_run(kind.name, *WATCH_VERBS)
-    yield from where_users_run("pods", "get", "create", "delete")
 
+def _needs(hub: HubConfig, scope: Scope) -> dict[Right, str]:
+    """Each right and, if the Hub can do without it, what it is for."""
+    is_sample = scope.is_named and hub.watches_by_namespace
+    home = None if scope.per_user and not is_sample else scope.namespace
+    needs: dict[Right, str] = {}
+
+    def need(resource: str, *verbs: str, at: str | None = home, only_for: str = "") -> None:
+        needs.update({Right(verb, resource, at): only_for for verb in verbs})
+
+    for name, kind in hub.kinds.items():
+        need(name, "list", "watch", at=None if scope.has_one_watch(kind["watch_scope"]) else home)
+    need("pods", "get", "create", "delete")
     if scope.per_user:
-        only_for = None if hub.spawner["enable_user_namespaces"] else "enable_user_namespaces"
-        yield Need(Right("create", "namespaces", None), only_for=only_for)
+        only_for = "" if hub.spawner["enable_user_namespaces"] else "enable_user_namespaces"
+        need("namespaces", "create", at=None, only_for=only_for)
     if hub.spawner["storage_pvc_ensure"]:
-        claims = "persistentvolumeclaims"
-        yield from where_users_run(claims, "create")
-        yield from where_users_run(claims, "get", only_for="finding a user's existing claim")
+        need("persistentvolumeclaims", "create")
+        need("persistentvolumeclaims", "get", only_for="finding a user's existing claim")
         if hub.spawner["delete_pvc"]:
-            yield from where_users_run(claims, "delete", only_for="deleting users")
+            need("persistentvolumeclaims", "delete", only_for="deleting users")
     if hub.internal_ssl or hub.spawner["services_enabled"]:
-        yield from where_users_run("services", "get", "create", "delete")
+        need("services", "get", "create", "delete")
     if hub.internal_ssl:
-        yield from where_users_run("secrets", "get", "create", "delete")
+        need("secrets", "get", "create", "delete")
+    return needs
 
 
-class Rights:
-    def __init__(self, hub: HubConfig, scope: Scope, granted: set[Right]) -> None:
-        self._needs = list(needs_of(hub, scope))
-        self._cannot_tell = _grants_by_namespace(hub) and not scope.is_named
-        self._scope = scope
-        self._granted = granted
+async def check_rights(
+    report: Report, cluster: Cluster, hub: HubConfig, scope: Scope
+) -> dict[str, str | None]:
+    """Returns the namespace in which the Hub would watch each kind that it may. None is all."""
+    needs, sample = _needs(hub, scope), in_words(scope.namespace)
+    missing = [right for right in needs if not await cluster.allows(*right)]
+    places = {right.resource: right.namespace for right in needs if right.verb == "watch"}
+    groups: defaultdict[tuple[Status, str], list[Right]] = defaultdict(list)
+    for right in missing:
+        verb, resource, namespace = right
+        where = "in the cluster" if resource == "namespaces" else f"in {in_words(namespace)}"
+        is_watch = verb in ("list", "watch")
+        is_fixed = hub.kinds[resource]["watch_scope"] == "cluster" if is_watch else False
+        # Such a right may instead be granted in each user's namespace.
+        is_divisible = not (namespace or is_fixed or resource == "namespaces")
+        has_in_sample = is_divisible and await cluster.allows(verb, resource, scope.namespace)
+        verdict: tuple[Status, str]
+        if is_divisible and hub.watches_by_namespace and not scope.is_named:
+            verdict = "warning", f"{where}. {_CHECK_ONE}"
+        elif has_in_sample:
+            verdict = "warning", f"{where}. It is enough if each user's has them, as {sample} does."
+        elif needs[right]:
+            verdict = "warning", f"{where}. Needed only for {needs[right]}."
+        elif is_divisible:
+            verdict = "problem", f"{where}, and in {sample}. {_CHECK_ONE}"
+        else:
+            verdict = "problem", f"{where}."
+        groups[verdict].append(right)
+        if is_watch and has_in_sample and resource in places:
+            places[resource] = scope.namespace
+        elif is_watch:
+            places.pop(resource, None)
 
-    @classmethod
-    async def ask(cls, server: Server, hub: HubConfig, scope: Scope) -> Rights:
-        needs = list(needs_of(hub, scope))
-        granted = await _granted(server, [need.right for need in needs])
-        lacking = [need.right for need in needs if need.divisible and need.right not in granted]
-        granted |= await _granted(server, [_within(scope, right) for right in lacking])
-        return cls(hub, scope, granted)
-
-    @property
-    def missing(self) -> list[Right]:
-        return [need.right for need in self._needs if need.right not in self._granted]
-
-    def _allow_watch(self, kind: Kind, namespace: str | None) -> bool:
-        return all(
-            {Right(verb, kind.name, namespace), Right(verb, kind.name, None)} & self._granted
-            for verb in WATCH_VERBS
-        )
-
-    def watch_places(self, kind: Kind) -> list[str | None]:
-        """Where the Hub may watch a kind, in the order that it tries. None is all namespaces."""
-        places: list[str | None] = [None] if self._scope.is_shared(kind) else []
-        if kind["watch_scope"] != "cluster":
-            places.append(self._scope.namespace)
-        return [namespace for namespace in places if self._allow_watch(kind, namespace)]
-
-    def report_to(self, report: Report) -> None:
-        groups: defaultdict[tuple[Status, str], list[Right]] = defaultdict(list)
-        for need in self._needs:
-            if need.right not in self._granted:
-                groups[self._judge(need)].append(need.right)
-        for (status, where), rights in groups.items():
-            message = f"Missing: {_summary(rights)} {where}"
-            report.add("rights", status, message, missing=[asdict(right) for right in rights])
-        if not groups:
-            summary = _summary(need.right for need in self._needs)
-            report.add("rights", "ok", f"Granted: {summary}.", missing=[])
-
-    def _judge(self, need: Need) -> tuple[Status, str]:
-        where, sample = f"in {place(need.right.namespace)}", place(self._scope.namespace)
-        if need.right.resource == "namespaces":
-            where = "in the cluster"
-        if need.divisible and self._cannot_tell:
-            return "warning", f"{where}. {_CHECK_ONE}"
-        if need.divisible and _within(self._scope, need.right) in self._granted:
-            return "warning", f"{where}. It is enough if each user's has them, as {sample} does."
-        if need.only_for:
-            return "warning", f"{where}. Needed only for {need.only_for}."
-        if need.divisible:
-            return "problem", f"{where}, and in {sample}. {_CHECK_ONE}"
-        return "problem", f"{where}."
+    for (status, where), rights in groups.items():
+        facts = [right._asdict() for right in rights]
+        report.add("rights", status, f"Missing: {_summary(rights)} {where}", missing=facts)
+    if not missing:
+        report.add("rights", "ok", f"Granted: {_summary(needs)}.", missing=[])
+    for namespace in dict.fromkeys(right.namespace for right in missing):
+        rights = [right for right in missing if right.namespace == namespace]
+        report.rbac += _grant(rights, namespace, scope.username or "NAME-OF-THE-USER")
+    return places
 
 
-def _within(scope: Scope, right: Right) -> Right:
-    return Right(right.verb, right.resource, scope.namespace)
-
-
-async def _granted(server: Server, rights: list[Right]) -> set[Right]:
-    questions = [asyncio.create_task(server.allows(**asdict(right))) for right in rights]
-    try:
-        answers = await asyncio.gather(*questions)
-    finally:
-        for question in questions:  # after one failure, the rest would outlive the transport
-            question.cancel()
-    return {right for right, allowed in zip(rights, answers, strict=True) if allowed}
-
-
-def verbs_by_resource(rights: Iterable[Right]) -> dict[str, list[str]]:
+def _verbs_by_resource(rights: Iterable[Right]) -> dict[str, list[str]]:
     verbs: dict[str, list[str]] = {}
     for right in rights:
         verbs.setdefault(right.resource, []).append(right.verb)
@@ -150,6 +155,26 @@ def verbs_by_resource(rights: Iterable[Right]) -> dict[str, list[str]]:
 
 
 def _summary(rights: Iterable[Right]) -> str:
-    return ", ".join(
-        f"{resource} ({', '.join(verbs)})" for resource, verbs in verbs_by_resource(rights).items()
-    )
+    verbs = _verbs_by_resource(rights)
+    return ", ".join(f"{resource} ({', '.join(verbs[resource])})" for resource in verbs)
+
+
+def _grant(rights: list[Right], namespace: str | None, username: str) -> list[dict[str, Any]]:
+    verbs = _verbs_by_resource(rights)
+    # Named by content, so that applying a later report does not undo an earlier one.
+    digest = hashlib.sha256(repr((username, verbs)).encode()).hexdigest()
+    name, kind = f"kubespawner-reflector-{digest[:8]}", "Role" if namespace else "ClusterRole"
+    subject = {"apiGroup": _RBAC, "kind": "User", "name": username}
+    if home := _account_namespace(username):
+        subject = {"kind": "ServiceAccount", "namespace": home, "name": username.split(":")[-1]}
+
+    def manifest(kind: str, **content: object) -> dict[str, Any]:
+        metadata = {"name": name, "namespace": namespace} if namespace else {"name": name}
+        return {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata, **content}
+
+    rules = [{"apiGroups": [""], "resources": [each], "verbs": verbs[each]} for each in verbs]
+    binding = {"roleRef": {"apiGroup": _RBAC, "kind": kind, "name": name}, "subjects": [subject]}
+    return [
+        manifest(kind, rules=rules),
+        manifest(f"{kind}Binding", **binding),
+    ]
