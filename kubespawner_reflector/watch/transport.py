@@ -13,7 +13,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 import aiohttp
-from kubernetes_asyncio import client, config
+from kubernetes_asyncio import client
 
 from .failures import NO_ANSWER, Cause, Failure, RequestFailed, classify, printable
 from .waiting import Pacer
@@ -26,27 +26,6 @@ USER_AGENT = "kubespawner-reflector"
 def has_credentials() -> bool:
     """Has anyone told kubernetes_asyncio where the cluster is?"""
     return bool(client.Configuration.get_default_copy().host != client.Configuration().host)
-
-
-def pod_credentials() -> Any:
-    """A Configuration for the service account of the pod that we run in. None outside a pod."""
-    configuration = client.Configuration(host="")  # the default host would be localhost
-    try:
-        config.load_incluster_config(configuration)
-    except config.ConfigException:
-        return None
-    return configuration
-
-
-async def kubeconfig_credentials(paths: str, context: str | None) -> tuple[Any, dict[str, Any]]:
-    """A Configuration, and the context that it is for. Exceptions may quote secrets."""
-    configuration = client.Configuration(host="")
-    loader = await config.load_kube_config(paths, context, configuration, persist_config=False)
-    user = loader._user or ()  # noqa: SLF001  The loader has no public way to tell.
-    if "exec" in user and not (configuration.api_key or configuration.cert_file):
-        raise config.ConfigException("exec: no credentials")  # older releases go on without any
-    chosen = loader.current_context
-    return configuration, {**chosen["context"], "name": chosen["name"]}
 
 
 class _PathRecorder:
@@ -101,12 +80,11 @@ class Transport:
     """A connection pool of our own, without a limit.
 
     Each watch holds a connection, so in KubeSpawner's pool of 100 they would starve its requests.
-    Without a `configuration` it uses the global one, which KubeSpawner loads.
+    It uses the global configuration, which KubeSpawner loads.
     """
 
-    def __init__(self, configuration: Any = None, headers: Mapping[str, str] | None = None) -> None:
-        self._configuration = configuration
-        self.headers = {"Accept": "application/json", **(headers or {})}
+    def __init__(self) -> None:
+        self.headers = {"Accept": "application/json"}
         self._client: Any = None
         self.has_priority_and_fairness = False
 
@@ -117,7 +95,7 @@ class Transport:
 
     def _connect(self) -> Any:
         if self._client is None:
-            configuration = self._configuration or client.Configuration.get_default_copy()
+            configuration = client.Configuration.get_default_copy()
             configuration.connection_pool_maxsize = 0
             self._client = client.ApiClient(configuration)
             self._client.user_agent = USER_AGENT
@@ -131,9 +109,8 @@ class Transport:
         *,
         patience: float = math.inf,
         total: float = math.inf,
-        body: object = None,
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """GET a path, or POST `body` to it, and give the answer's chunks.
+        """GET a path, and give the answer's chunks.
 
         `patience` limits each silence and `total` the whole request. Raises RequestFailed.
         """
@@ -149,17 +126,16 @@ class Transport:
             # call_api adds the credentials, and rereads a service account's rotated token.
             response = await self._connect().call_api(
                 path,
-                "GET" if body is None else "POST",
+                "GET",
                 query_params=list(params.items()),
                 header_params=headers,
-                body=body,
                 auth_settings=["BearerToken"],
                 _preload_content=False,
                 _request_timeout=aiohttp.ClientTimeout(whole, connect=silence, sock_read=silence),
             )
             if "X-Kubernetes-PF-FlowSchema-UID" in response.headers:
                 self.has_priority_and_fairness = True
-            if response.status not in (200, 201):
+            if response.status != 200:
                 error_body = await _read_error(response)
                 retry_after = _retry_after(response.headers)
                 raise RequestFailed(classify(response.status, error_body, retry_after))
