@@ -16,15 +16,13 @@ from .machine import Machine, State
 from .observer import Observer
 from .peers import Reading
 from .protocol import Changed, Frame, is_newer
-from .source import GET_TIMEOUT, Source
+from .source import Source
 from .steps import ListReason, ListStep, Strategy
 from .store import Staging, Store
 from .waiting import Pacer, Signal, Tasks, now
 
 # Namespaces share a reading of etcd's revision for this long, which bounds the rate of readings.
 SHARED_READING_SECONDS = 0.1
-# The API server would hold up a first list for 3 s before it admits that its watch cache lags.
-WATCH_CACHE_PATIENCE = 0.5
 
 
 class Driver:
@@ -129,8 +127,6 @@ class Driver:
         await self.source.wait_out_pause()
         try:
             async with self.source.shared.lists.enter(self._list_ticket):
-                if machine.wants_count:
-                    await self._size_up_first_list()
                 # Chosen only now, to profit from what those ahead in the queue found out.
                 began, self._frames = now(), {}
                 step = machine.begin_list(began)
@@ -139,7 +135,7 @@ class Driver:
                 except Exception as error:
                     if machine.list_failed(step, failure := self.failure_of(error), now()):
                         self._report("list", failure)
-                    elif step.strategy is Strategy.STREAM:
+                    else:
                         self.observer.stream_refused(failure)
                     return
             seconds = now() - began
@@ -156,17 +152,8 @@ class Driver:
         await self._adopt(step, staging, version, is_audit)
         self.observer.listed(step, len(staging.table.entries), seconds)
 
-    async def _size_up_first_list(self) -> None:
-        count, revision = await self.count(self._list_ticket, GET_TIMEOUT)
-        if self.machine.counted(count, revision):
-            await self.source.admit(self._list_ticket)
-            try:
-                await self.source.probe(None, revision, WATCH_CACHE_PATIENCE)
-            except RequestFailed:
-                self.machine.watch_cache_lags()
-
-    async def count(self, ticket: Ticket, timeout: float) -> tuple[int | None, str | None]:
-        await self.source.admit(ticket)
+    async def count(self, timeout: float) -> tuple[int | None, str | None]:
+        await self.source.admit(Ticket())
         try:
             return await self.source.count(timeout)
         except Exception as error:

@@ -113,8 +113,6 @@ class _Lists:
     finished: float = -math.inf
     skip_stream: bool = False
     expired_pages: int = 0
-    #: etcd's revision just before the first list, if the watch cache is to be asked for it.
-    first_revision: str | None = None
 
 
 class Machine:
@@ -187,29 +185,6 @@ class Machine:
             if reason is ListReason.BEHIND:
                 self._mark_stale(as_of)
 
-    @property
-    def wants_count(self) -> bool:
-        """Whether to count the scope before the next list, and report to `counted`."""
-        is_plain = self._choose_strategy(ListReason.INITIAL) is Strategy.CACHE
-        may_try = self.policy.has_watch_cache and self.peers.tries_watch_cache
-        return self.cursor is None and is_plain and may_try and not self._lists.first_revision
-
-    def counted(self, count: int | None, revision: str | None) -> bool:
-        """Returns whether to see if the watch cache has this revision, or else report its lag.
-
-        A first list must show the present, or it could bring back a user's earlier pod. With an
-        older etcd the watch cache gets there only when a pod changes. So a small scope, and a
-        quiet one, is read as stock reads it.
-        """
-        if count and count > self.policy.page_size:
-            self._lists.first_revision = revision
-        else:
-            self.watch_cache_lags()
-        return self._lists.first_revision is not None
-
-    def watch_cache_lags(self) -> None:
-        self._lists.first_revision, self.peers.tries_watch_cache = None, False
-
     def begin_list(self, now: float) -> ListStep:
         lists = self._lists
         lists.began, lists.cursor_before = now, self.cursor
@@ -217,13 +192,11 @@ class Machine:
         if lists.wanted and self.cursor is not None:
             reason = lists.wanted
         strategy = self._choose_strategy(reason)
-        not_older_than = None
-        # Together with a limit, a version would mean "exactly that one".
-        if strategy is not Strategy.PAGED and reason is ListReason.EXPIRED:
-            not_older_than = self.cursor
-        elif strategy is Strategy.CACHE and reason is ListReason.INITIAL and not lists.wanted:
-            not_older_than = lists.first_revision
-        return ListStep(reason, strategy, not_older_than, self.policy.page_size)
+        # Only a relist may come from the watch cache. With no cursor to hold it to, a lagging cache
+        # could bring back a user's earlier pod: https://github.com/kubernetes/kubernetes/pull/60478
+        # And together with a limit, a version would mean "exactly that one".
+        is_cached = reason is ListReason.EXPIRED and strategy is not Strategy.PAGED
+        return ListStep(reason, strategy, self.cursor if is_cached else None, self.policy.page_size)
 
     def _choose_strategy(self, reason: ListReason) -> Strategy:
         if self._lists.expired_pages >= EXPIRED_PAGE_STRIKES:
@@ -265,12 +238,9 @@ class Machine:
         lists = self._lists
         if step.strategy is Strategy.STREAM and self._gives_up_streaming(step, failure):
             return False
-        if step.reason is ListReason.INITIAL and step.not_older_than and failure.is_routine:
-            self.watch_cache_lags()
-            return False
         if failure.cause is Cause.EXPIRED and step.strategy is Strategy.PAGED:
             lists.expired_pages += 1
-        elif failure.is_routine and step.not_older_than and self.cursor:
+        elif failure.is_routine and step.not_older_than:
             lists.required = ListReason.TOO_LARGE
 
         if self.state is State.LISTING:

@@ -29,8 +29,6 @@ NO_READING = Reading()
 class Peers:
     count: int = 0
     streams_refused: bool = False
-    #: Whether a first list may do better to ask the watch cache than etcd.
-    tries_watch_cache: bool = True
     #: Retry-After is addressed to the client, so it holds for every namespace.
     paused_until: float = 0.0
     gets_paused_until: float = 0.0

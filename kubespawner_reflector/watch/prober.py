@@ -68,7 +68,7 @@ class Prober:
         driver, evidence = self.driver, self.machine.evidence
         if missed := evidence.missed:
             await driver.source.admit(Ticket())
-            version, item = await driver.source.probe(missed.key, not_older_than="0")
+            version, item = await driver.source.probe(missed.key, version="0")
             is_old = is_newer(missed.version, than=version)
             if is_old and not self._checker.agrees(driver.store.get(missed.key), item):
                 evidence.suspect_at = now()  # only audits bring changes now
@@ -81,7 +81,7 @@ class Prober:
         driver = self.driver
         if self.machine.policy.has_watch_cache and now() >= self._count_at:
             # A count that is slow says nothing of the watch, so its failure is no sign of a stall.
-            count, revision = await driver.count(Ticket(), COUNT_TIMEOUT)
+            count, revision = await driver.count(COUNT_TIMEOUT)
             rest = (count or 0) / COUNTED_PER_SECOND if revision else COUNT_RETRY
             self._count_at = now() + rest
             if count is not None and revision:

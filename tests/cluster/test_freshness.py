@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from kubespawner_reflector import ResumingEventReflector
-from kubespawner_reflector.watch import driver, evidence, prober
+from kubespawner_reflector.watch import evidence, prober
 from sandbox import objects
 from sandbox.faults import Hang, Reroute, Respond
 from sandbox.processes import free_port
@@ -74,33 +74,17 @@ def test_a_hub_that_restarts_onto_an_old_cache_keeps_its_server(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page_size", [1, 500], ids=["large", "small"])
 async def test_the_first_list_does_not_come_from_an_old_cache(
-    make_reflector, replica, proxy, cluster, namespace, page_size
+    make_reflector, replica, proxy, cluster, namespace
 ):
     proxy.inject(Reroute(replica.url), where=lambda request: "resourceVersion" in request.params)
     with replica.link_paused():
         for name in "ab":
             add_pod(cluster, namespace, name)
-        reflector = make_reflector(page_size=page_size)
+        reflector = make_reflector()
         await reflector.start()
         assert len(reflector.pods) == 2
-    assert [request.params.get("resourceVersion") for request in proxy.seen("list")] == [None]
-
-
-async def test_a_large_first_list_comes_from_a_watch_cache_that_is_up_to_date(
-    make_reflector, proxy, cluster, namespace, monkeypatch
-):
-    monkeypatch.setattr(driver, "WATCH_CACHE_PATIENCE", 20)
-    for name in "ab":
-        latest = add_pod(cluster, namespace, name)
-    starting = asyncio.create_task(make_reflector(list_strategy="cache", page_size=1).start())
-    await until(lambda: len(proxy.seen("probe")) >= 2)
-    add_pod(cluster, namespace, "c")  # an older etcd tells the cache of nothing else
-    await starting
-    (request,) = proxy.seen("list")
-    assert request.params["resourceVersionMatch"] == "NotOlderThan"
-    assert int(request.params["resourceVersion"]) >= int(latest["metadata"]["resourceVersion"])
+    assert {request.params.get("resourceVersion") for request in proxy.seen(LISTS)} == {None}
 
 
 @pytest.mark.slow

@@ -29,10 +29,7 @@ async def test_every_strategy_on_old_and_new_kubernetes(
     for kind, cls in KINDS.items():
         for strategy in ("cache", "paged", "stream", "auto"):
             proxy.clear()
-            options = {"list_strategy": strategy, "page_size": 2}
-            if kind == "pods" and strategy != "paged":
-                options["page_size"] = 500  # test_freshness.py covers a larger scope
-            reflector = await start_reflector(cls, **options)
+            reflector = await start_reflector(cls, list_strategy=strategy, page_size=2)
             assert len(reflector.resources) == 5
             requests[kind, strategy] = [request.verb for request in proxy.seen(LISTS)]
 
