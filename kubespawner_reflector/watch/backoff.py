@@ -6,6 +6,7 @@ import math
 import random
 
 # One good answer does not reset the delay, or a flapping server would be retried at full speed.
+# client-go waits as long: https://github.com/kubernetes/client-go/blob/master/tools/cache/reflector.go
 RESET_AFTER = 120.0
 
 

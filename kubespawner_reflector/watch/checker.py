@@ -12,14 +12,19 @@ import enum
 import msgspec
 
 from .driver import Driver
-from .gate import Ticket
-from .machine import Doubt
+from .gate import Gate, Ticket
+from .machine import Repair
 from .protocol import Changed, Item, Object
 from .table import Entry
 from .waiting import now
 
 # Long enough for 3,000 queued GETs. After that, not knowing is the better answer.
 QUEUE_SECONDS = 30.0
+GETS_IN_FLIGHT = 8
+GETS_PER_SECOND = 100
+# When this many GETs fail in a row, those queued behind them would only add to an outage.
+GET_STRIKES = 8
+GET_PAUSE = 1.0
 
 
 class Absent(enum.Enum):
@@ -30,9 +35,19 @@ class Absent(enum.Enum):
 Answer = Object | Absent
 
 
+class _Gets:
+    """Shared by the checkers of one kind."""
+
+    def __init__(self) -> None:
+        self.gate = Gate(GETS_IN_FLIGHT, GETS_PER_SECOND, burst=GETS_PER_SECOND)
+        self.failures = 0
+        self.paused_until = 0.0
+
+
 class Checker:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
+        self._gets = driver.source.shared(_Gets)
         self._asking: dict[str, tuple[asyncio.Task[Answer], Ticket]] = {}
         self._repairing: set[str] = set()
 
@@ -63,27 +78,34 @@ class Checker:
         if key in self._asking and self._asking[key][1] is ticket:
             del self._asking[key]
 
+    @property
+    def _is_paused(self) -> bool:
+        return now() < max(self._gets.paused_until, self._driver.source.timing.paused_until)
+
     async def _get(self, key: str, ticket: Ticket) -> Item | Absent:
-        driver, source, peers = self._driver, self._driver.source, self._driver.machine.peers
-        if not peers.may_get(now()):
+        driver, gets = self._driver, self._gets
+        if self._is_paused:
             return Absent.UNKNOWN
-        async with source.shared.gets.enter(ticket):
-            if not peers.may_get(now()):
+        async with gets.gate.enter(ticket):
+            if self._is_paused:
                 return Absent.UNKNOWN
-            await source.admit(ticket)
+            await driver.source.admit(ticket)
             self._stop_sharing(key, ticket)  # its answer may be older than a later question
             cached, asked_at = driver.store.get(key), now()
             try:
-                item = await source.get(key)
+                item = await driver.source.get(key)
             except Exception as error:
-                peers.get_ended(failure := driver.failure_of(error), now())
-                driver.observer.failed("get", failure, stops_watch=False)
-                if not peers.may_get(now()):
-                    source.shared.gets.turn_away()
+                # A missing right may concern one namespace only.
+                if not driver.failed_beside_watch("get", error).needs_operator:
+                    gets.failures += 1
+                    if gets.failures >= GET_STRIKES:
+                        gets.paused_until = now() + GET_PAUSE
+                if self._is_paused:
+                    gets.gate.turn_away()
                 return Absent.UNKNOWN
-        peers.get_ended(None, now())
+        gets.failures = 0
         if driver.store.get(key) is cached and not self.agrees(cached, item):
-            if ticket.urgent and driver.machine.is_blind:
+            if ticket.urgent and driver.machine.needs_list:
                 self._read_ahead(key, cached, item, asked_at)
             elif driver.machine.cursor:
                 driver.tasks.start(self.proves_behind(key, cached, item))
@@ -111,12 +133,12 @@ class Checker:
         if key in self._repairing or self.agrees(cached, item):
             return False
         driver = self._driver
-        doubt = Doubt(now(), item.resource_version if item else None, driver.machine.cursor)
+        repair = Repair(now(), item.resource_version if item else None, driver.machine.cursor)
         self._repairing.add(key)
         try:
             with driver.priority(), driver.changes.listen(key) as changed:
                 while driver.store.get(key) is cached:
-                    review_at = driver.machine.review_doubt(doubt, now())
+                    review_at = driver.machine.review_repair(repair, now())
                     driver.replan.notify()
                     if review_at is None or await changed.wait(review_at - now()):
                         break

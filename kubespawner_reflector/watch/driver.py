@@ -9,20 +9,31 @@ from contextlib import contextmanager
 
 from .ahead import ReadAhead
 from .changes import Changes
-from .evidence import Witness
+from .evidence import Evidence, KeyVersion
 from .failures import Cause, Failure, RequestFailed
-from .gate import Ticket
+from .gate import Gate, Ticket
 from .machine import Machine, State
 from .observer import Observer
-from .peers import Reading
 from .protocol import Changed, Frame, is_newer
 from .source import Source
-from .steps import ListReason, ListStep, Strategy
+from .steps import ListReason, ListStep, Revision, WatchEnd
 from .store import Staging, Store
-from .waiting import Pacer, Signal, Tasks, now
+from .waiting import Listener, Pacer, Signal, Tasks, now
 
-# Namespaces share a reading of etcd's revision for this long, which bounds the rate of readings.
-SHARED_READING_SECONDS = 0.1
+# For each kind, so that event lists that hang cannot keep pods from being listed.
+LISTS_IN_FLIGHT = 4
+# Namespaces share what they read of etcd's revision for this long, which bounds those requests.
+REVISION_SECONDS = 0.1
+
+
+class _Shared:
+    """By the drivers of one kind."""
+
+    def __init__(self) -> None:
+        self.lists = Gate(LISTS_IN_FLIGHT)
+        self.revision = Revision()
+        self.reading_revision = asyncio.Lock()
+        self.probe_wanted = Listener()
 
 
 class Driver:
@@ -31,6 +42,8 @@ class Driver:
         self.source = source
         self.store = store
         self.observer = observer
+        self.shared = source.shared(_Shared)
+        self.evidence = Evidence()
         self.changes = Changes(store)
         self.tasks = Tasks()
         #: Notified when the engine's status may have changed.
@@ -63,12 +76,14 @@ class Driver:
 
     async def run(self) -> None:
         """List and watch until cancelled."""
-        async with self.source.session.running(self.source.resource.kind, self.machine.policy):
+        async with self.source.session.running(self.machine.policy):
+            self.machine.started()
             self.tasks.start(self._repeat(self._list, self.machine.list_at))
             try:
                 await self._repeat(self._watch, self._watch_at)
             finally:
                 self.machine.stopped(now())
+                self.evidence.outage()
                 self.changes.close()
                 self.store.release_quota()
                 await self.tasks.cancel_all()
@@ -87,13 +102,16 @@ class Driver:
             self.replan.notify()
             self.progress.notify()
 
-    def failure_of(self, error: BaseException) -> Failure:
+    def _failure_of(self, error: BaseException) -> Failure:
         if not isinstance(error, RequestFailed):  # such as an unreadable token file
             self.observer.crashed(error)
             return Failure(Cause.INTERNAL, f"unexpected {type(error).__name__}")
-        if pause := self.machine.peers.obey_retry_after(error.failure, now()):
-            self.observer.throttled("server", pause)
+        self.source.obey_retry_after(error.failure)
         return error.failure
+
+    def failed_beside_watch(self, verb: str, error: BaseException) -> Failure:
+        self.observer.failed(verb, failure := self._failure_of(error), stops_watch=False)
+        return failure
 
     def _report(self, verb: str, failure: Failure) -> None:
         if failure is self.machine.failure:
@@ -103,7 +121,7 @@ class Driver:
 
     def probed(self, stall: Failure | None) -> None:
         was_fresh = self.machine.stale_seconds(now()) is None
-        self.machine.evidence.probed(stall is not None, now())
+        self.machine.probed(stall is not None, now())
         is_fresh = self.machine.stale_seconds(now()) is None
         if stall and not is_fresh and self.machine.state is State.WATCHING:
             self.observer.stalled(stall)
@@ -126,14 +144,14 @@ class Driver:
         machine, staging = self.machine, Staging(self.store)
         await self.source.wait_out_pause()
         try:
-            async with self.source.shared.lists.enter(self._list_ticket):
+            async with self.shared.lists.enter(self._list_ticket):
                 # Chosen only now, to profit from what those ahead in the queue found out.
                 began, self._frames = now(), {}
                 step = machine.begin_list(began)
                 try:
                     version = await self.source.list(step, staging, self._list_ticket)
                 except Exception as error:
-                    if machine.list_failed(step, failure := self.failure_of(error), now()):
+                    if machine.list_failed(step, failure := self._failure_of(error), now()):
                         self._report("list", failure)
                     else:
                         self.observer.stream_refused(failure)
@@ -157,7 +175,7 @@ class Driver:
         try:
             return await self.source.count(timeout)
         except Exception as error:
-            self.observer.failed("count", self.failure_of(error), stops_watch=False)
+            self.failed_beside_watch("count", error)
             return None, None
 
     async def _watch_catches_up(self, version: str) -> bool:
@@ -168,10 +186,11 @@ class Driver:
         return self.machine.state is State.WATCHING and not is_lagging
 
     async def _adopt(self, step: ListStep, staging: Staging, version: str, is_audit: bool) -> None:
-        evidence, was_partial, missed = self.machine.evidence, self.store.table.is_partial, []
+        evidence, was_partial, missed = self.evidence, self.store.table.is_partial, []
         judges_watch = is_audit or step.reason is ListReason.BEHIND
         differences = self.store.replace(staging)
         self.machine.listed(step, version, now())
+        evidence.listed(was_behind=step.reason is ListReason.BEHIND)
         self.replan.notify()
         # A large list is published in slices. The next watch waits, to keep changes in order.
         self._is_publishing_list, pacer = True, Pacer()
@@ -191,7 +210,7 @@ class Driver:
         if missed and is_audit:
             self.observer.drifted(missed)
         if missed and self.machine.policy.has_watch_cache:
-            evidence.missed = Witness(missed[0], version)
+            evidence.missed = KeyVersion(missed[0], version)
 
     # Watches
 
@@ -201,7 +220,7 @@ class Driver:
     async def _watch(self) -> None:
         machine = self.machine
         if machine.wants_revision_first:
-            machine.weigh_replay((await self._read_revision()).revision)
+            machine.weigh_replay((await self._read_revision()).value)
         await self.source.admit(self._watch_ticket)
         if self._watch_at(urgent=True) > now():  # a list has come first
             return
@@ -222,15 +241,17 @@ class Driver:
                 self.progress.notify()
                 if state is State.WATCHING and machine.stale_seconds(now()) is None:
                     self.observer.recovered()
-            if machine.begin_reading(now()):
+            if machine.begin_revision_read(now()):
                 successor = self.tasks.start(self._succeed(turn))
             await self.replan.wait(review_at - now())
         request.cancel()
         await asyncio.wait([request])
 
         error = None if request.cancelled() else request.exception()
-        end, failure = machine.watch_ended(self.failure_of(error) if error else None, now())
+        end, failure = machine.watch_ended(self._failure_of(error) if error else None, now())
         self.observer.watch_ended(end)
+        if failure or end is WatchEnd.SILENT:
+            self.evidence.outage()
         if failure:
             self._report("watch", failure)
         if machine.hand_over(now()):
@@ -241,7 +262,7 @@ class Driver:
         return None
 
     async def _succeed(self, turn: asyncio.Event) -> None:
-        self.machine.finish_reading(await self._read_revision())
+        self.machine.revision_read(await self._read_revision())
         await self.source.admit(Ticket())
         if not (step := self.machine.begin_successor(now())):
             return
@@ -251,25 +272,25 @@ class Driver:
             if turn.is_set():  # it is the watch now, and is supervised as one
                 raise
             self.machine.successor_failed()
-            self.observer.failed("watch", self.failure_of(error), stops_watch=False)
+            self.failed_beside_watch("watch", error)
 
-    async def _read_revision(self) -> Reading:
-        """Read etcd's revision, unless a peer has just done so, or tried to."""
-        peers = self.machine.peers
-        async with self.source.shared.reading_revision:
-            if peers.reading.at < now() - SHARED_READING_SECONDS:
+    async def _read_revision(self) -> Revision:
+        """Read etcd's revision, unless another namespace has just done so, or tried to."""
+        shared = self.shared
+        async with shared.reading_revision:
+            if shared.revision.read_at < now() - REVISION_SECONDS:
                 await self.source.admit(Ticket(urgent=True))
                 try:
-                    peers.reading = Reading((await self.source.probe(None))[0], now())
+                    shared.revision = Revision((await self.source.probe(None))[0], now())
                 except Exception as error:
-                    peers.reading = Reading(None, now())
-                    self.observer.failed("probe", self.failure_of(error), stops_watch=False)
-        return peers.reading
+                    shared.revision = Revision(None, now())
+                    self.failed_beside_watch("probe", error)
+        return shared.revision
 
     def _opened(self) -> None:
         # The first probe is for later ones to compare with. After an outage, look for a restore.
-        if self.machine.evidence.wants_probe or not self.has_watched:
-            self.source.shared.probe_wanted.tell()
+        if self.evidence.wants_probe or not self.has_watched:
+            self.shared.probe_wanted.tell()
         self.has_watched = True
         self.machine.watch_opened(now())
         self.replan.notify()
@@ -279,9 +300,9 @@ class Driver:
             return
         if isinstance(frame, Changed):
             key = frame.item.key
-            self.machine.evidence.last_change = Witness(key, frame.resource_version)
             if not (key in self._read_ahead and self._read_ahead.outdates(frame)):
                 self._write(frame)
                 if self._frames is not None:
                     self._frames[key] = frame
+        self.evidence.watched(frame)
         self.machine.advance(frame.resource_version)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from dataclasses import dataclass
 
 
@@ -63,6 +64,14 @@ class ListStep:
     #: The oldest acceptable version. None asks for the newest: a consistent list.
     not_older_than: str | None
     page_size: int
+
+
+@dataclass(frozen=True)
+class Revision:
+    """etcd's revision, as it was shortly before `read_at`. None if we could not read it."""
+
+    value: str | None = None
+    read_at: float = -math.inf
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from kubespawner_reflector import ResumingEventReflector
-from kubespawner_reflector.watch import evidence, prober
+from kubespawner_reflector.watch import prober
 from sandbox import objects
 from sandbox.faults import Hang, Reroute, Respond
 from sandbox.processes import free_port
@@ -20,7 +20,7 @@ from .helpers import LISTS, add_pod, caught_up, counter, logged, until
 def quick_probes(monkeypatch):
     monkeypatch.setattr(prober, "PROBE_SECONDS", 0.6)
     monkeypatch.setattr(prober, "SOONEST_SECONDS", 0.3)
-    monkeypatch.setattr(evidence, "BOOKMARK_SECONDS", 0.5)
+    monkeypatch.setattr(prober, "BOOKMARK_SECONDS", 0.5)
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from kubespawner import KubeSpawner
 
 from kubespawner_reflector import ReflectorMixin
 from kubespawner_reflector.watch import checker
-from kubespawner_reflector.watch.session import GETS_IN_FLIGHT
+from kubespawner_reflector.watch.checker import GETS_IN_FLIGHT
 from sandbox import objects
 from sandbox.faults import Delay, DelayResponse, Hang, Refuse, Respond
 from sandbox.kubelet import set_running, set_terminated

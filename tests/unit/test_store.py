@@ -86,7 +86,7 @@ def test_the_total_holds_across_stores_and_is_given_back():
 
 
 def test_large_entries_count_for_more():
-    store = Store(Packer(), Limits(total=100))
+    store = Store(Packer(), limits=Limits(total=100))
     for i in range(100):
         store.put(item(f"e{i}", annotations={"bulk": os.urandom(20_000).hex()}), now=0)
     assert 0 < sum(len(entry.body) for entry in store.table.entries.values()) <= 100 * 2048
