@@ -52,6 +52,8 @@ LONGEST_REST = 10.0
 AUDIT_RETRY = 300.0
 # A replay holds up etcd's writers for about 12 ms for each 1,000 writes of 9 kB.
 LONGEST_REPLAY = 2000
+# No etcd has seen this many writes. Some other stores make their versions from the time.
+SMALLEST_TIMESTAMP = 10**12
 # The revision is read this long before a watch ends: a share of its lifetime, within bounds.
 LEAD_SHARE, SHORTEST_LEAD, LONGEST_LEAD = 0.1, 0.5, 2.0
 # Users who arrive in a crowd replace a quiet watch no more often than this.
@@ -462,7 +464,8 @@ class Machine:
     def weigh_replay(self, revision: str | None) -> None:
         """List instead of resuming, if etcd would have too much to replay."""
         revision, cursor = revision or "", self.cursor or ""
-        if is_newer(revision, than=cursor) and int(revision) - int(cursor) > LONGEST_REPLAY:
+        counts_writes = is_newer(revision, than=cursor) and int(revision) < SMALLEST_TIMESTAMP
+        if counts_writes and int(revision) - int(cursor) > LONGEST_REPLAY:
             self.state, self._lists.required = State.LISTING, ListReason.EXPIRED
 
     def begin_revision_read(self, now: float) -> bool:
