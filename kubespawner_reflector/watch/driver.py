@@ -305,4 +305,4 @@ class Driver:
                 if self._frames is not None:
                     self._frames[key] = frame
         self.evidence.watched(frame)
-        self.machine.advance(frame.resource_version)
+        self.machine.advance(frame.resource_version, now())

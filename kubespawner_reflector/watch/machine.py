@@ -58,6 +58,9 @@ SMALLEST_TIMESTAMP = 10**12
 LEAD_SHARE, SHORTEST_LEAD, LONGEST_LEAD = 0.1, 0.5, 2.0
 # Users who arrive in a crowd replace a quiet watch no more often than this.
 RENEWAL_SECONDS = 5.0
+# In units of `check_seconds`: how long a frame shows that the watch is alive, and the longest that
+# this puts off a GET.
+ALIVE_CHECKS, PATIENT_CHECKS = 2.5, 10
 
 
 class State(enum.Enum):
@@ -92,6 +95,7 @@ class _Watch:
     began: float
     opened: float = math.inf
     interrupted: WatchEnd | None = None
+    heard_at: float = -math.inf
     ended: float = math.inf
     #: Whether the server or a gateway ended it without an error.
     ended_cleanly: bool = True
@@ -361,7 +365,8 @@ class Machine:
         if not self._watch.interrupted:
             self.state, self._watch.opened = State.OPEN, now
 
-    def advance(self, version: str) -> None:
+    def advance(self, version: str, now: float) -> None:
+        self._watch.heard_at = now
         if version != self.cursor:
             self.cursor = version
             self._has_moved_since_probe, self._unheard_audit_at = True, math.inf
@@ -505,6 +510,18 @@ class Machine:
             self._watch.renew_at = min(self._watch.renew_at, renew_at)
 
     # Repairs
+
+    def trusts_watch_until(self, quiet_since: float, waiting_users: int) -> float:
+        """Until when a user's object needs no GET, because the watch brings other changes.
+
+        A watch that is alive may still lag or lose a frame. So the users share one GET for each
+        `check_seconds`, and a crowd costs little more than one of them.
+        """
+        if self.needs_list or not self.has_open_watch:
+            return -math.inf
+        check = self.policy.check_seconds
+        alive_until = self._watch.heard_at + ALIVE_CHECKS * check
+        return min(alive_until, quiet_since + min(waiting_users, PATIENT_CHECKS) * check)
 
     def review_repair(self, repair: Repair, now: float) -> float | None:
         """Take a repair's next step. Returns when to look again, or None if no more can be done."""
