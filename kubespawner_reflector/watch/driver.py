@@ -24,6 +24,8 @@ from .waiting import Listener, Pacer, Signal, Tasks, now
 LISTS_IN_FLIGHT = 4
 # Namespaces share what they read of etcd's revision for this long, which bounds those requests.
 REVISION_SECONDS = 0.1
+# A busy watch is left unread for this share of `check_seconds`, well short of starting a repair.
+PAUSE_SHARE = 1 / 8
 
 
 class _Shared:
@@ -60,12 +62,15 @@ class Driver:
         self._frames: dict[str, Changed] | None = None
         self._is_publishing_list = False
         self._read_ahead = ReadAhead()
+        self._read_dry_at = -math.inf
+        self._user_arrived = Signal()
 
     @contextmanager
     def priority(self) -> Iterator[None]:
         self.waiting_users += 1
         self._list_ticket.make_urgent()
         self._watch_ticket.make_urgent()
+        self._user_arrived.notify()
         self.machine.user_arrived(now())
         self.replan.notify()
         try:
@@ -225,7 +230,7 @@ class Driver:
         if self._watch_at(urgent=True) > now():  # a list has come first
             return
         step = machine.begin_watch(now())
-        request = self.tasks.start(self.source.watch(step, self._opened, self._apply))
+        request = self.tasks.start(self.source.watch(step, self._opened, self._apply, self._pause))
         while successor := await self._supervise(request):
             request = successor
 
@@ -267,7 +272,7 @@ class Driver:
         if not (step := self.machine.begin_successor(now())):
             return
         try:
-            await self.source.watch(step, self._opened, self._apply, turn)
+            await self.source.watch(step, self._opened, self._apply, self._pause, turn)
         except Exception as error:
             if turn.is_set():  # it is the watch now, and is supervised as one
                 raise
@@ -294,6 +299,12 @@ class Driver:
         self.has_watched = True
         self.machine.watch_opened(now())
         self.replan.notify()
+
+    def _pause(self) -> Awaitable[None] | None:
+        """Being woken for each frame costs as much as reading it, so a busy watch gathers a few."""
+        seconds = PAUSE_SHARE * self.machine.policy.check_seconds
+        is_busy, self._read_dry_at = now() - self._read_dry_at < 2 * seconds, now()
+        return self._user_arrived.wait(seconds) if is_busy and not self.waiting_users else None
 
     def _apply(self, frame: Frame) -> None:
         if self.machine.state is State.RESUMING:  # the machine has given this watch up

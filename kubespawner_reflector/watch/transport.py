@@ -6,9 +6,11 @@ import asyncio
 import dataclasses
 import errno
 import math
+import socket
+import sys
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -20,7 +22,12 @@ from .waiting import Pacer
 
 CHUNK_BYTES = 2**16
 MAX_ERROR_BYTES = 2**16
+# A watch that is paused is read anyway once this much has arrived.
+PAUSED_BYTES = 2**18
 USER_AGENT = "kubespawner-reflector"
+
+#: Asked whenever a watch has been read dry. It may give something to await before the next read.
+Pause = Callable[[], Awaitable[None] | None]
 
 
 def has_credentials() -> bool:
@@ -109,6 +116,7 @@ class Transport:
         *,
         patience: float = math.inf,
         total: float = math.inf,
+        pause: Pause = lambda: None,
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """GET a path, and give the answer's chunks.
 
@@ -140,7 +148,7 @@ class Transport:
                 retry_after = _retry_after(response.headers)
                 raise RequestFailed(classify(response.status, error_body, retry_after))
             accepted = True
-            yield _Chunks(response)
+            yield _Chunks(response, pause)
         except Exception as error:
             if (failure := failure_of(error)) is None:
                 raise
@@ -163,14 +171,32 @@ async def _read_error(response: aiohttp.ClientResponse) -> bytes:
 class _Chunks(AsyncIterator[bytes]):
     """Buffered data is read without suspending, so a fast server needs pacing."""
 
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, pause: Pause) -> None:
         self._content = response.content
+        transport = response.connection and response.connection.transport
+        self._socket = transport and transport.get_extra_info("socket")
+        self._pause = pause
         self._pacer = Pacer()
+        self._is_dry = False
 
     async def __anext__(self) -> bytes:
+        if self._is_dry and (paused := self._pause()):
+            self._wake_for(PAUSED_BYTES)
+            try:
+                await paused
+            finally:
+                self._wake_for(1)
         chunk = await self._content.read(CHUNK_BYTES)
         if not chunk:
             raise StopAsyncIteration
-        if len(chunk) == CHUNK_BYTES:  # a shorter one has emptied the buffer
+        if is_full := len(chunk) == CHUNK_BYTES:  # a shorter one has emptied the buffer
             await self._pacer.pace()
+        self._is_dry = not is_full and chunk.endswith(b"\n")
         return chunk
+
+    def _wake_for(self, size: int) -> None:
+        """Under TLS, asyncio goes on reading a paused transport. So the kernel must hold back."""
+        # We rely on Linux to wake the loop for data that is already there when the mark is lowered.
+        if self._socket and sys.platform == "linux":
+            with suppress(OSError):  # it has been closed
+                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)

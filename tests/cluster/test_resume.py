@@ -1,7 +1,12 @@
 """List once, then resume; and list again only for a reason."""
 
 import asyncio
+import fcntl
+import struct
+import sys
+import termios
 
+import psutil
 import pytest
 
 from kubespawner_reflector import (
@@ -246,3 +251,32 @@ async def test_a_kind_without_namespaces(start_reflector, namespace):
 async def test_an_unusable_kind_is_refused(make_reflector, options, message):
     with pytest.raises(ConfigError, match=message):
         make_reflector(ResumingReflector, **options)
+
+
+def unread_bytes(proxy):
+    """What waits in the kernel, on our connections to the proxy."""
+    return sum(
+        struct.unpack("i", fcntl.ioctl(connection.fd, termios.FIONREAD, bytes(4)))[0]
+        for connection in psutil.Process().net_connections()
+        if connection.raddr and proxy.url.endswith(f":{connection.raddr.port}")
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the socket is read meanwhile")
+async def test_a_busy_watch_is_left_unread_unless_someone_waits(
+    start_reflector, proxy, cluster, namespace
+):
+    async def add_and_see(*names):
+        for name in names:
+            add_pod(cluster, namespace, name)
+            await caught_up(reflector, cluster, namespace)
+
+    reflector = await start_reflector(check_seconds=800)  # so that a pause outlasts the test
+    await add_and_see("a", "b")
+    add_pod(cluster, namespace, "unread")
+    await until(lambda: unread_bytes(proxy))
+    await asyncio.sleep(0.1)  # in which a loop that was woken would read it
+    assert unread_bytes(proxy)
+    assert len(reflector.pods) == 2
+    with reflector.engine.priority():
+        await add_and_see("c", "d", "e")
