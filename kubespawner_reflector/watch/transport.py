@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import dataclasses
 import errno
 import math
@@ -87,11 +88,12 @@ class Transport:
     """A connection pool of our own, without a limit.
 
     Each watch holds a connection, so in KubeSpawner's pool of 100 they would starve its requests.
-    It uses the global configuration, which KubeSpawner loads.
     """
 
     def __init__(self) -> None:
         self.headers = {"Accept": "application/json"}
+        #: The generated client whose address and credentials we use, as they are at each request.
+        self.lender: Any = None
         self._client: Any = None
         self.has_priority_and_fairness = False
 
@@ -101,11 +103,14 @@ class Transport:
             await api_client.close()
 
     def _connect(self) -> Any:
+        lent = self.lender.api_client
         if self._client is None:
-            configuration = client.Configuration.get_default_copy()
-            configuration.connection_pool_maxsize = 0
-            self._client = client.ApiClient(configuration)
-            self._client.user_agent = USER_AGENT
+            unlimited = copy.copy(lent.configuration)
+            unlimited.connection_pool_maxsize = 0
+            self._client = client.ApiClient(unlimited)
+        # Not a copy: a site's `refresh_token` writes to this very object.
+        self._client.configuration = lent.configuration
+        self._client.default_headers = lent.default_headers | {"User-Agent": USER_AGENT}
         return self._client
 
     @asynccontextmanager
