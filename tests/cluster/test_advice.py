@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 
 import pytest
 from prometheus_client import REGISTRY
@@ -79,4 +80,4 @@ async def test_gauges_follow_the_cache(make_spawner, proxy, cluster, namespace):
     with proxy.outage():
         await until(lambda: gauges()[2] == 0 and gauges()[3] > 0)
     await reflector.stop()
-    assert gauges() == [0, 0, 1, 0]
+    assert gauges() == pytest.approx([0, 0, math.nan, math.nan], nan_ok=True)
