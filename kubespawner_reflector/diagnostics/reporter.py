@@ -46,6 +46,14 @@ class Reporter(Observer):
     def throttled(self, by: str, seconds: float) -> None:
         metrics.THROTTLED_SECONDS.labels(self._kind, by).inc(seconds)
 
+    def short_of_descriptors(self) -> None:
+        if first_time("descriptors"):
+            self._log.warning(
+                "Watches have reached their half of the Hub's file descriptors, so they take turns "
+                "and deaths are noticed late. Raise the hard limit (ulimit -n), or set "
+                'c.ResumingReflector.watch_scope = "cluster".'
+            )
+
     def listed(self, step: ListStep, count: int, seconds: float) -> None:
         metrics.LISTS.labels(self._kind, step.reason.value).inc()
         metrics.LIST_DURATION.labels(self._kind, step.reason.value).observe(seconds)

@@ -223,16 +223,19 @@ class Driver:
         return math.inf if self._is_publishing_list else self.machine.watch_at(urgent)
 
     async def _watch(self) -> None:
-        machine = self.machine
-        if machine.wants_revision_first:
-            machine.weigh_replay((await self._read_revision()).value)
-        await self.source.admit(self._watch_ticket)
-        if self._watch_at(urgent=True) > now():  # a list has come first
-            return
-        step = machine.begin_watch(now())
-        request = self.tasks.start(self.source.watch(step, self._opened, self._apply, self._pause))
-        while successor := await self._supervise(request):
-            request = successor
+        machine, source = self.machine, self.source
+        if source.session.watches.is_full:
+            self.observer.short_of_descriptors()
+        async with source.session.watches.enter(self._watch_ticket):
+            if machine.wants_revision_first:
+                machine.weigh_replay((await self._read_revision()).value)
+            await source.admit(self._watch_ticket)
+            if self._watch_at(urgent=True) > now():  # a list has come first
+                return
+            watch = source.watch(machine.begin_watch(now()), self._opened, self._apply, self._pause)
+            successor = await self._supervise(self.tasks.start(watch))
+        while successor:
+            successor = await self._supervise(successor)
 
     async def _supervise(self, request: asyncio.Task[None]) -> asyncio.Task[None] | None:
         """See a watch to its end. Returns its successor, if that takes over."""
@@ -268,16 +271,17 @@ class Driver:
 
     async def _succeed(self, turn: asyncio.Event) -> None:
         self.machine.revision_read(await self._read_revision())
-        await self.source.admit(Ticket())
-        if not (step := self.machine.begin_successor(now())):
-            return
-        try:
-            await self.source.watch(step, self._opened, self._apply, self._pause, turn)
-        except Exception as error:
-            if turn.is_set():  # it is the watch now, and is supervised as one
-                raise
-            self.machine.successor_failed()
-            self.failed_beside_watch("watch", error)
+        async with self.source.session.watches.enter(Ticket()):
+            await self.source.admit(Ticket())
+            if not (step := self.machine.begin_successor(now())):
+                return
+            try:
+                await self.source.watch(step, self._opened, self._apply, self._pause, turn)
+            except Exception as error:
+                if turn.is_set():  # it is the watch now, and is supervised as one
+                    raise
+                self.machine.successor_failed()
+                self.failed_beside_watch("watch", error)
 
     async def _read_revision(self) -> Revision:
         """Read etcd's revision, unless another namespace has just done so, or tried to."""

@@ -25,8 +25,11 @@ class Ticket:
 
 
 class Gate:
-    def __init__(self, slots: float = math.inf, rate: float = 0, burst: float = 1) -> None:
+    def __init__(
+        self, slots: float = math.inf, rate: float = 0, burst: float = 1, reserved: int = 0
+    ) -> None:
         self._free_slots = slots
+        self._reserved = reserved  # the last slots, which only the urgent get
         self._rate = rate  # 0 is unlimited
         self._burst = self._tokens = burst
         self._refilled_at = 0.0
@@ -43,6 +46,11 @@ class Gate:
     def promote(self, ticket: Ticket) -> None:
         if ticket in self._ordinary:
             self._urgent[ticket] = self._ordinary.pop(ticket)
+            self._admit()
+
+    @property
+    def is_full(self) -> bool:
+        return self._free_slots <= self._reserved
 
     def turn_away(self) -> None:
         """Cancel all who wait, except the urgent."""
@@ -73,6 +81,8 @@ class Gate:
         self._refilled_at = now()
 
         while self._free_slots > 0 and (queue := self._urgent or self._ordinary):
+            if self.is_full and not self._urgent:
+                return
             if self._rate and self._tokens < 1:
                 wait = (1 - self._tokens) / self._rate
                 self._timer = asyncio.get_running_loop().call_later(wait, self._admit)

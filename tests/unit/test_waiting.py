@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -32,6 +33,16 @@ async def test_the_urgent_go_first_and_the_cancelled_free_their_place():
     tasks["a"].cancel()
     await asyncio.wait(tasks.values())
     assert order == ["late", "b"]
+
+
+async def test_reserved_slots_are_only_for_the_urgent():
+    gate, ticket = Gate(slots=2, reserved=1), Ticket()
+    async with gate.enter(Ticket()), AsyncExitStack() as stack:
+        entering = asyncio.create_task(stack.enter_async_context(gate.enter(ticket)))
+        done, _ = await asyncio.wait([entering], timeout=0.01)
+        assert not done
+        ticket.make_urgent()
+        await entering
 
 
 async def test_many_waiters_wake_in_batches():
