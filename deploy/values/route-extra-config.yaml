@@ -1,8 +1,8 @@
-# Adds the plugin to a spawner class that hub.extraConfig defines. The chart runs the entries in
-# the order of their keys, so ours must sort last.
+# Adds the plugin to whichever KubeSpawner class your config names. The chart runs the entries in
+# the order of their keys, and "~" is the last character of ASCII.
 hub:
   extraConfig:
-    zz-kubespawner-reflector: |
+    "~kubespawner-reflector": |
       import kubespawner_reflector
 
       kubespawner_reflector.enable(c)

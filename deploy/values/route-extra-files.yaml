@@ -1,6 +1,6 @@
 # Adds the plugin to the KubeSpawner class that hub.config names, or else to KubeSpawner, and
 # checks its options as the Hub starts. The chart runs hub.extraConfig later, so if that sets
-# spawner_class, use route-extra-config.yaml.
+# spawner_class, or you mount a volume as jupyterhub_config.d, use route-extra-config.yaml.
 hub:
   extraFiles:
     kubespawner-reflector:

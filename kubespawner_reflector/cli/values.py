@@ -1,58 +1,153 @@
-"""Read Helm values files."""
+"""A site's Helm values, and where in them those of Zero to JupyterHub are."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
+import argparse
+import tarfile
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from pathlib import Path
-from typing import Any
-
-import yaml
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 from ..errors import ConfigError
+from .helm_yaml import read_documents
 
 Values = dict[str, Any]
 
+# The chart's schema allows no others at its top level.
+_CHART_KEYS = {
+    *("hub", "proxy", "singleuser", "scheduling", "prePuller", "ingress", "httpRoute", "cull"),
+    *("rbac", "debug", "custom", "global", "enabled", "imagePullSecret", "imagePullSecrets"),
+    *("nameOverride", "fullnameOverride"),
+}
+# Their values may be spread over files, parameters and objects in the cluster.
+_VALUES_OF_KIND = {"HelmRelease": "spec.values", "Application": "spec.source.helm.valuesObject"}
 
-def read_values(files: Iterable[str | Path]) -> Values:
-    """Merge files as Helm does. Errors quote none of their content, which may be secret."""
-    return reduce(_merge, (values for file in files for values in _documents(file)), {})
+
+class Site(NamedTuple):
+    #: The keys above the chart's values, as in "binderhub.jupyterhub.", or "".
+    prefix: str
+    #: What the parent charts set.
+    defaults: Values
+    #: What the site gives Helm, in order.
+    documents: list[Values]
+
+    def get(self, path: str, shape: type = object) -> Any:
+        """The chart's value at a path such as "hub.config", or None."""
+        return _lookup(merge(self.defaults, merge(*self.documents)), self.prefix + path, shape)
 
 
-def lookup(values: Values, path: str, shape: type = object) -> Any:
-    """The value at a path such as "hub.config", or None."""
+class _Chart(NamedTuple):
+    name: str
+    #: The prefix of each copy of Zero to JupyterHub in it.
+    prefixes: list[str]
+    defaults: Values
+
+
+def add_chart_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--chart", metavar="FOLDER", type=Path, help="the parent chart, if you deploy one")
+    add("--under", metavar="KEYS", help="with several hubs, which one: such as staging.jupyterhub")
+
+
+def read_site(files: Iterable[str | Path], chart: Path | None, under: str | None) -> Site:
+    documents = _read(files)
+    values = merge(*documents)
+    if chart:
+        _, prefixes, defaults = _read_chart(chart.expanduser())
+        advice = f"If a dependency of {chart} includes it, run `helm dependency build` first."
+    else:
+        prefixes, defaults = list(_guess_prefixes(values)), {}
+        advice = f"It has no {', '.join(_foreign(values))}. Name your chart with --chart FOLDER."
+    chosen = [prefix for prefix in prefixes if not under or prefix == f"{under.rstrip('.')}."]
+    if len(chosen) != 1:
+        if prefixes:
+            places = ", ".join(prefix.rstrip(".") or "the top level" for prefix in prefixes)
+            advice = f"They may be at: {places}. Choose with --under KEYS."
+        raise ConfigError(f"Cannot tell where the values of Zero to JupyterHub are. {advice}")
+    (prefix,) = chosen
+    if prefix.partition(".")[0] not in ("", "hub") and "hub" in values and "hub" not in defaults:
+        raise ConfigError(f"Helm would ignore your top-level `hub:`. It belongs at {prefix}hub.")
+    return Site(prefix, defaults, documents)
+
+
+def merge(*layers: Values) -> Values:
+    """As in Helm, mappings merge. Anything else replaces the earlier value, even a list or null."""
+    merged: Values = {}
+    for key, value in (item for layer in layers for item in layer.items()):
+        both_mappings = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if both_mappings else value
+    return merged
+
+
+def nest(prefix: str, values: Values) -> Values:
+    return reduce(lambda inner, key: {key: inner}, reversed(prefix.split(".")[:-1]), values)
+
+
+def _lookup(values: Values, path: str, shape: type) -> Any:
     parent, _, key = path.rpartition(".")
-    value = (lookup(values, parent, dict) or {} if parent else values).get(key)
+    value = (_lookup(values, parent, dict) or {} if parent else values).get(key)
     if value is not None and not isinstance(value, shape):
         meant = {dict: "a mapping", list: "a list", bool: "true or false"}[shape]
         raise ConfigError(f"In the Helm values, {path} must be {meant}.")
     return value
 
 
-def _documents(file: str | Path) -> list[Values]:
-    try:
-        content = Path(file).expanduser().read_bytes()
-        documents = [document for document in yaml.safe_load_all(content) if document is not None]
-    except OSError as error:
-        raise ConfigError(f"Cannot read {file}: {error.strerror}.") from None
-    except yaml.reader.ReaderError as error:
-        problem = f"{error.reason} at position {error.position}"
-        raise ConfigError(f"Cannot read {file}: {problem}. Save it as plain UTF-8.") from None
-    except (yaml.YAMLError, ValueError) as error:  # ValueError is for a date such as 2025-13-01
-        mark = getattr(error, "problem_mark", None)
-        where = f" (line {mark.line + 1})" if mark else ""
-        raise ConfigError(
-            f"{file} is not valid YAML{where}. Check its quotes, and indent it with spaces."
-        ) from None
-    if not all(isinstance(document, dict) for document in documents):
+def _read(files: Iterable[str | Path]) -> list[Values]:
+    return [_as_values(document, file) for file in files for document in read_documents(file)]
+
+
+def _as_values(document: object, file: str | Path) -> Values:
+    if not isinstance(document, dict):
         raise ConfigError(f"{file} does not hold Helm values, which have keys such as `hub:`.")
-    return documents
+    if "apiVersion" in document and (kind := str(document.get("kind", ""))):
+        raise ConfigError(
+            f"{file} holds an object of kind {kind}, not Helm values. Save its "
+            f"{_VALUES_OF_KIND.get(kind, 'values')} to a file, and give that after any other "
+            "values that it names."
+        )
+    if "sops" in document:
+        raise ConfigError(f"{file} is encrypted with SOPS. Give a decrypted copy.")
+    return document
 
 
-def _merge(earlier: Values, later: Values) -> Values:
-    """Mappings merge. Anything else replaces the earlier value, even a list or a null."""
-    merged = dict(earlier)
-    for key, value in later.items():
-        both_mappings = isinstance(value, dict) and isinstance(earlier.get(key), dict)
-        merged[key] = _merge(earlier[key], value) if both_mappings else value
-    return merged
+def _foreign(values: Values) -> list[str]:
+    return [key for key in values if key not in _CHART_KEYS]
+
+
+def _guess_prefixes(values: Values, prefix: str = "") -> Iterator[str]:
+    if values.keys() & {"hub", "singleuser"} if prefix else not _foreign(values):
+        yield prefix
+    for key in [*_foreign(values), "hub"]:  # A parent chart may give it the alias "hub".
+        if isinstance(values.get(key), dict):
+            yield from _guess_prefixes(values[key], f"{prefix}{key}.")
+
+
+def _unpack(path: Path, folder: str) -> Path:
+    try:
+        with tarfile.open(path) as archive:
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)  # From Python 3.11.4.
+            archive.extractall(folder)
+        return next(Path(folder).iterdir())
+    except (tarfile.TarError, EOFError, OSError, StopIteration):
+        raise ConfigError(f"{path} is not a packed chart. Download it again.") from None
+
+
+def _read_chart(path: Path) -> _Chart:
+    if path.suffix == ".tgz":
+        with TemporaryDirectory() as folder:
+            return _read_chart(_unpack(path, folder))
+    about = merge(*_read([path / "Chart.yaml", *path.glob("requirements.yaml")]))
+    folders = [file.parent for file in path.glob("charts/*/Chart.yaml")]
+    at_hand = {c.name: c for c in map(_read_chart, [*folders, *path.glob("charts/*.tgz")])}
+    dependencies = about.get("dependencies") or [{"name": name} for name in at_hand]
+    # A parent chart may well be called jupyterhub too.
+    prefixes = [""] if about.get("name") == "jupyterhub" and not dependencies else []
+    layers = []
+    for dependency in dependencies:
+        if not (isinstance(dependency, dict) and "name" in dependency):
+            raise ConfigError(f"Cannot read the dependencies of {path}: each needs a name.")
+        name, prefix = dependency["name"], f"{dependency.get('alias') or dependency['name']}."
+        chart = at_hand.get(name) or _Chart(name, [""] if name == "jupyterhub" else [], {})
+        prefixes += [prefix + inner for inner in chart.prefixes]
+        layers.append(nest(prefix, chart.defaults))
+    return _Chart(about.get("name", ""), prefixes, merge(*layers, *_read(path.glob("values.yaml"))))

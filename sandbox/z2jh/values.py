@@ -1,8 +1,16 @@
 """What the chart makes of `hub.config`, `hub.extraFiles` and `hub.extraConfig`, without it."""
 
-from kubespawner_reflector.cli.install.manifests import CONFIG_DIR
+from pathlib import Path
+
+from kubespawner_reflector.cli.values import merge, read_site
 
 from ..objects import Object
+
+CONFIG_DIR = "/usr/local/etc/jupyterhub/jupyterhub_config.d/"
+
+
+def read_values(files: list[Path]) -> Object:
+    return merge(*read_site(files, None, None).documents)
 
 
 def as_python(values: Object) -> str:

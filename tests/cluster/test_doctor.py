@@ -142,6 +142,14 @@ def test_recommended_values_come_with_the_install_step(kubeconfig, account):
     assert "spawner_class" not in printed
 
 
+def test_recommended_values_are_as_deep_as_the_sites(doctor, account, no_watch):
+    result = doctor("-A", "--as", account(HUB_RULES), values={"jupyterhub": {"hub": {}}})
+    assert list(result["helm_values"]["jupyterhub"]["hub"]["config"]) == [
+        "ResumingPodReflector",
+        "ResumingEventReflector",
+    ]
+
+
 def test_it_advises_enabling_only_what_it_sees_is_off(doctor, no_watch):
     for unseen in (doctor(), doctor(values={"hub": {}})):
         assert unseen.check("config")["status"] == "note" and not unseen["helm_values"]

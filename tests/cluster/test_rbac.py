@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from kubespawner_reflector.cli.values import read_values
 from sandbox.client import ApiError, Client, write_kubeconfig
 from sandbox.hub import Hub
 from sandbox.kubelet import Kubelet
@@ -13,7 +12,7 @@ from sandbox.service import wait_for
 from sandbox.z2jh import access
 from sandbox.z2jh.setups import HUB_ACCOUNT, SETUPS, manifests
 from sandbox.z2jh.trial import USER, spawn_and_stop
-from sandbox.z2jh.values import as_python
+from sandbox.z2jh.values import as_python, read_values
 
 SPAWNING = {
     *((verb, "pods") for verb in ("get", "list", "watch", "create", "delete")),

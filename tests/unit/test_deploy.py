@@ -13,10 +13,9 @@ from traitlets.config import Config
 
 from kubespawner_reflector import ReflectorMixin, enable
 from kubespawner_reflector.cli.doctor.hub_config import NAMESPACE_PATTERN
-from kubespawner_reflector.cli.values import read_values
 from kubespawner_reflector.diagnostics import metrics
 from sandbox.z2jh.setups import DEPLOY, HUB_NAMESPACE, SETUPS, Setup, manifests
-from sandbox.z2jh.values import as_python
+from sandbox.z2jh.values import as_python, read_values
 
 ROOT = DEPLOY.parent
 ALERTS = yaml.safe_load((DEPLOY / "monitoring/alerts.yaml").read_text())["groups"][0]["rules"]
@@ -61,9 +60,10 @@ def test_a_sites_own_spawner_is_kept():
     assert spawner_class.get_env.__qualname__ == "SiteSpawner.get_env"
 
 
-def test_the_page_shows_the_suggested_values():
-    block = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/z2jh.md").read_text(), re.DOTALL)
-    assert yaml.safe_load(block[1]) == values_file("fail-early")
+@pytest.mark.parametrize("name", ["fail-early", "route-extra-config"])
+def test_the_page_shows_these_values(name):
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/z2jh.md").read_text(), re.DOTALL)
+    assert values_file(name) in map(yaml.safe_load, blocks)
 
 
 def test_extra_file_is_our_config_file():

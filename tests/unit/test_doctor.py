@@ -10,6 +10,9 @@ import yaml
 from kubernetes_asyncio.client import ApiClient, Configuration
 
 from kubespawner_reflector.__main__ import main
+from kubespawner_reflector.cli.values import nest
+
+from .charts import make_parent
 
 SECRET = "s3cret"
 
@@ -182,6 +185,80 @@ def test_the_spawners_mistakes_are_reported_with_ours(complaint, tmp_path, no_re
 def test_broken_helm_values(complaint, tmp_path, no_requests, name, text, words):
     (tmp_path / name).write_text(text)
     assert words in complaint("-f", str(tmp_path / name))
+
+
+@pytest.fixture
+def offline(kubeconfig, tmp_path, monkeypatch, capfd, no_requests):
+    """Returns the JSON report on some layers of values."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*layers, flags=()):
+        for number, values in enumerate(layers):
+            (tmp_path / f"{number}.yaml").write_text(yaml.safe_dump(values))
+        files = [f"-f={number}.yaml" for number in range(len(layers))]
+        code = main(["doctor", "--offline", "--json", *files, *flags])
+        report = json.loads(capfd.readouterr().out)
+        assert code == (0 if report["ok"] else 1)
+        return report
+
+    return run
+
+
+def options(**values):
+    return {"hub": {"config": {"ResumingReflector": values}}}
+
+
+@pytest.mark.parametrize("prefix", ["", "jupyterhub.", "binderhub.jupyterhub.", "lab."])
+def test_offline_judges_the_config_alone_at_any_depth(offline, prefix):
+    good, bad = nest(prefix, options(qps=5)), nest(prefix, options(qps="fast"))
+    assert offline(bad, good)["ok"]
+    assert "c.ResumingReflector.qps must be" in offline(good, bad)["error"]
+
+
+def test_offline_judges_a_config_file(offline, tmp_path):
+    (tmp_path / "config.py").write_text(ENABLE)
+    assert offline(flags=["-f=config.py"])["checks"][1]["enabled"]
+
+
+def test_a_parent_charts_own_values_are_judged_or_said_not_to_be(offline, tmp_path):
+    make_parent(tmp_path / "chart", {"jupyterhub": options(qps="fast")})
+    values = {"jupyterhub": options(burst=5)}
+    assert "--chart" in offline(values)["checks"][-1]["message"]
+    assert "qps must be" in offline(values, flags=["--chart=chart"])["error"]
+    assert "qps must be" in offline(flags=["--chart=chart"])["error"]
+
+
+@pytest.mark.parametrize(
+    ("layers", "words"),
+    [
+        ([], "name the config to judge"),
+        ([{"jupyterhub": {"config": {}}}], "Cannot tell where"),
+        ([{"a": options(), "b": options()}], "Choose with --under"),
+        ([{"hub": options()}], "Choose with --under"),
+        ([options(), {"jupyterhub": options()}], "belongs at jupyterhub.hub"),
+        ([{"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease"}], "HelmRelease"),
+    ],
+)
+def test_it_never_passes_what_it_did_not_read(offline, layers, words):
+    assert words in offline(*layers)["error"]
+
+
+OURS, THEIRS = {"name": "kubespawner-reflector"}, {"name": "templates"}
+
+
+@pytest.mark.parametrize(
+    ("lists", "is_ok"),
+    [
+        ([[OURS], [THEIRS]], False),
+        ([[THEIRS], [OURS]], False),
+        ([[OURS], []], False),
+        ([[], [OURS]], True),
+        ([[THEIRS], [THEIRS, OURS]], True),
+        ([[THEIRS], []], True),
+    ],
+)
+def test_lists_that_have_come_to_replace_each_other(offline, lists, is_ok):
+    assert offline(*({"hub": {"extraVolumes": each}} for each in lists))["ok"] is is_ok
 
 
 def test_values_and_a_config_file_do_not_mix(complaint, no_requests):

@@ -1,19 +1,26 @@
 """The install command, and what its files do in an image that lacks the plugin."""
 
 import base64
+import io
+import json
+import random
+import re
+import shlex
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 import yaml
 
 from kubespawner_reflector.__main__ import main
 from kubespawner_reflector.cli.install import command, loader, manifests, wheels
-from kubespawner_reflector.cli.values import read_values
 from sandbox.z2jh.setups import DEPLOY
-from sandbox.z2jh.values import as_python
+from sandbox.z2jh.values import CONFIG_DIR, as_python, read_values
+
+from .charts import helm, make_chart, make_hub_chart, make_parent, rendered_values
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 SECRET = "s3cret"
@@ -23,17 +30,37 @@ SECRET = "s3cret"
 def install(tmp_path, monkeypatch, capsys):
     """Runs the command on a config.yaml, with no download. Returns its complaint, if any."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(command, "msgspec_wheels", lambda python: {f"{python}.whl": b""})
+    monkeypatch.setattr(command, "msgspec_wheels", lambda python: {f"{python}.whl": b"x"})
 
     def run(config, *arguments):
         content = yaml.safe_dump(config) if isinstance(config, dict) else config
         Path("config.yaml").write_bytes(content.encode() if isinstance(content, str) else content)
         code = main(["install", "-f", "config.yaml", *arguments])
-        complaint = capsys.readouterr().err
+        run.printed, complaint = capsys.readouterr()
         assert code == bool(complaint) and SECRET not in complaint
         return complaint
 
     return run
+
+
+def helm_files(install):
+    """The values files in the helm command that it printed."""
+    words = shlex.split(install.printed.partition("helm upgrade")[2])
+    return [words[i + 1] for i, word in enumerate(words) if word == "-f"]
+
+
+def has_plugin(values):
+    hub = values["hub"]
+    return (
+        "enable(c)" in hub["extraConfig"][f"~{manifests.NAME}"]
+        and len([key for key in hub["extraFiles"] if key.startswith(manifests.NAME)]) == 2
+        and all(any(map(manifests.is_ours, hub[key])) for key in manifests.LISTS)
+    )
+
+
+def entries_asked_for(complaint):
+    _, volumes, _, mounts, _ = complaint.split("\n\n")
+    return {"extraVolumes": yaml.safe_load(volumes), "extraVolumeMounts": yaml.safe_load(mounts)}
 
 
 def written():
@@ -46,7 +73,7 @@ def test_the_values_mount_every_config_map(install):
     (volume,) = yaml.safe_load(values)["hub"]["extraVolumes"]
     names = [each["metadata"]["name"] for each in yaml.safe_load_all(config_maps)]
     assert [source["configMap"]["name"] for source in volume["projected"]["sources"]] == names
-    assert len(set(names)) == 1 + len(command.PYTHONS)
+    assert len(set(names)) == len(names) > len(command.PYTHONS)
 
 
 def test_only_new_code_gets_a_new_config_map(install, monkeypatch):
@@ -61,36 +88,188 @@ def test_only_new_code_gets_a_new_config_map(install, monkeypatch):
         {each["metadata"]["name"] for each in yaml.safe_load_all(files[1])}
         for files in (first, written())
     )
-    assert len(new - old) == len(old - new) == 1
+    assert new != old and len(new & old) == len(command.PYTHONS)
+
+
+OWN_LISTS = {
+    "extraVolumes": [{"name": "templates", "emptyDir": {}}],
+    "extraVolumeMounts": [{"name": "templates", "mountPath": "/srv/templates"}],
+}
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["ours first", "ours last"])
-def test_a_sites_own_lists_are_kept(install, order):
-    own = {
-        "initContainers": [{"name": "clone-templates"}],
-        "extraEnv": {"PYTHONPATH": "/srv/site"},
-        "extraVolumes": [{"name": "templates", "emptyDir": {}}],
-        "extraVolumeMounts": [{"name": "templates", "mountPath": "/srv/templates"}],
-    }
-    parts = install({"hub": own}).split("\n\n")
+def test_a_sites_own_lists_are_kept(install, tmp_path, order):
+    entries = entries_asked_for(install({"hub": OWN_LISTS}))
     assert not Path(command.VALUES_FILE).exists()
-    for key, advice, entry in (("extraVolumes", *parts[:2]), ("extraVolumeMounts", *parts[2:4])):
-        assert f"hub.{key}," in advice
-        own[key] += yaml.safe_load(entry)
+    own = {key: OWN_LISTS[key] + entries[key] for key in entries}
 
     assert not install({"hub": own})
-    hub = read_values([command.VALUES_FILE, "config.yaml"][::order])["hub"]
-    assert {key: hub[key] for key in own} == own
+    values = rendered_values(make_hub_chart(tmp_path / "chart"), *helm_files(install)[::order])
+    assert has_plugin(values) and {key: values["hub"][key] for key in own} == own
     # The entry that they copied goes stale when the wheels change.
     assert "Replace its entry" in install({"hub": own}, "--python=3.12")
 
 
 @pytest.mark.parametrize(
+    ("config", "place"),
+    [
+        ("# Nothing yet.\n", 0),
+        ("hub:\n  extraConfig: {}\nsingleuser:\n  events: n\n", 0),
+        ("hub:\n", 1),
+        ("hub:\n  extraConfig:\n    # a: b\n", 1),
+        ("hub:\n  extraVolumes: []\n", 1),
+        ("hub: {extraFiles: }\n---\nhub: {extraFiles: {a: {}}}\n", 1),
+    ],
+)
+def test_ours_come_first_unless_an_empty_key_would_erase_them(install, tmp_path, config, place):
+    assert not install(config)
+    assert helm_files(install).index(command.VALUES_FILE) == place
+    assert ("BEFORE", "AFTER")[place] in written()[0]
+    assert has_plugin(rendered_values(make_hub_chart(tmp_path / "chart"), *helm_files(install)))
+
+
+def plain(folder):
+    return make_parent(folder), "jupyterhub"
+
+
+def of_the_same_name(folder):
+    return make_parent(folder, name="jupyterhub"), "jupyterhub"
+
+
+def aliased(folder):
+    return make_parent(folder, alias="hub"), "hub"
+
+
+def with_requirements_file(folder):
+    make_parent(folder)
+    (folder / "Chart.yaml").write_text("{apiVersion: v1, name: site, version: 1.0.0}")
+    requirements = "dependencies: [{name: jupyterhub, version: 1.0.0, alias: lab}]"
+    (folder / "requirements.yaml").write_text(requirements)
+    return folder, "lab"
+
+
+def packed(folder, values=None):
+    make_chart(folder, "site", dependencies=[{"name": "binderhub"}])
+    middle = make_parent(folder.with_name("binderhub"), values, name="binderhub")
+    assert not helm("package", middle, "-d", folder / "charts", home=folder.parent).returncode
+    return folder, "binderhub.jupyterhub"
+
+
+@pytest.mark.parametrize("make", [plain, of_the_same_name, aliased, with_requirements_file, packed])
+def test_ours_reach_the_hub_under_a_parent_chart(install, tmp_path, make):
+    chart, keys = make(tmp_path / "my chart")
+    config = {"hub": {"baseUrl": "/lab"}}
+    for key in reversed(keys.split(".")):
+        config = {key: config}
+
+    assert re.search("--chart FOLDER|--under KEYS", install(config))
+    assert not Path(command.VALUES_FILE).exists()
+    for layered in ({}, config):
+        assert not install(layered, "--chart", str(chart))
+        values = rendered_values(chart, *helm_files(install))
+        assert has_plugin(values)
+    assert values["hub"]["baseUrl"] == "/lab"
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_parent_charts_own_lists_are_kept(install, tmp_path, depth):
+    defaults = {"jupyterhub": {"hub": OWN_LISTS}}
+    chart = (make_parent if depth == 1 else lambda *a: packed(*a)[0])(tmp_path / "chart", defaults)
+    complaint = install({}, "--chart=chart")
+    assert "Your chart sets" in complaint
+    own = {key: OWN_LISTS[key] + entry for key, entry in entries_asked_for(complaint).items()}
+
+    config = {"jupyterhub": {"hub": own}}
+    assert not install(config if depth == 1 else {"binderhub": config}, "--chart=chart")
+    values = rendered_values(chart, *helm_files(install))
+    assert has_plugin(values) and {key: values["hub"][key] for key in own} == own
+
+
+def test_dependencies_that_are_not_downloaded(install, tmp_path):
+    make_chart(tmp_path / "near", "site", dependencies=[{"name": "jupyterhub"}, {"name": "nfs"}])
+    make_chart(tmp_path / "far", "site", dependencies=[{"name": "binderhub"}])
+    assert "helm dependency build" in install({}, "--chart=far")
+    assert not install({}, "--chart=near")
+    assert has_plugin(yaml.safe_load(written()[0])["jupyterhub"])
+
+
+def test_it_asks_which_of_two_hubs(install, tmp_path):
+    hubs = [{"name": "jupyterhub", "alias": alias} for alias in ("staging", "prod")]
+    make_chart(tmp_path / "chart", "site", dependencies=hubs)
+    for choice in ((), ("--under=prd",)):
+        assert "staging, prod. Choose with --under" in install({}, "--chart=chart", *choice)
+    assert not install({}, "--chart=chart", "--under=prod")
+    assert list(yaml.safe_load(written()[0])) == ["prod"]
+
+
+@pytest.mark.parametrize(
     ("config", "words"),
     [
-        ("hub:\n", "an empty hub,"),
-        ("hub:\n  extraConfig:\n    # a: b\n", "an empty hub.extraConfig,"),
-        ("hub:\n  extraVolumes: []\n", "an empty hub.extraVolumes,"),
+        ({"hub": {"baseUrl": "/"}}, "belongs at jupyterhub.hub"),
+        ({"jupyterhub": {"enabled": False}}, "deploy no Hub"),
+    ],
+)
+def test_values_that_a_parent_chart_would_not_use(install, tmp_path, config, words):
+    make_parent(tmp_path / "chart")
+    assert words in install(config, "--chart=chart")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("gone", None, "Cannot read gone/Chart.yaml"),
+        ("cut.tgz", "no archive", "cut.tgz is not a packed chart"),
+        ("odd/Chart.yaml", "{name: a, dependencies: [jupyterhub]}", "each needs a name"),
+    ],
+)
+def test_a_chart_that_cannot_be_read(install, name, content, words):
+    if content:
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(content)
+    assert words in install({}, "--chart", name.partition("/")[0])
+
+
+@pytest.mark.parametrize(
+    ("image", "is_own"), [("example.org/our-hub", True), ("mirror/jupyterhub/k8s-hub-slim", False)]
+)
+def test_a_site_with_its_own_image_hears_of_the_shorter_route(install, image, is_own):
+    assert not install({"hub": {"image": {"name": image}}})
+    assert ("With your own Hub image" in install.printed) is is_own
+
+
+def test_nothing_is_mounted_in_the_sites_config_folder(install):
+    assert not install({})
+    assert CONFIG_DIR.rstrip("/") not in written()[0]
+
+
+def test_a_large_wheel_is_cut_into_objects_that_plain_kubectl_applies():
+    name, content = "a" * 120 + ".whl", random.Random(0).randbytes(2**20)
+    parts = {}
+    for each in manifests.config_maps({name: content}):
+        each["metadata"]["namespace"] = "n" * 63
+        assert len(json.dumps(each)) < 2**18 - 4096  # With room for a GitOps tool's annotations.
+        parts |= each["binaryData"]
+    assert b"".join(base64.b64decode(parts[key]) for key in sorted(parts)) == content
+
+
+def test_the_plugins_wheel_has_every_file_of_the_package(tmp_path, monkeypatch):
+    package = tmp_path / "kubespawner_reflector"
+    for name in ("__init__.py", "templates/page.html", "__pycache__/__init__.pyc"):
+        (package / name).parent.mkdir(exist_ok=True)
+        (package / name).touch()
+    monkeypatch.setattr(wheels, "_PACKAGE", package)
+    (wheel,) = wheels.plugin_wheel().values()
+    names = [name for name in ZipFile(io.BytesIO(wheel)).namelist() if ".dist-info" not in name]
+    assert names == [f"{package.name}/__init__.py", f"{package.name}/templates/page.html"]
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ("jupyterhub: {ingress: {}}\nnfs: {}\n", "It has no jupyterhub, nfs. Name your chart"),
+        ("{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease}", "HelmRelease, not Helm"),
+        ("hub: {}\n---\n{apiVersion: argoproj.io/v1alpha1, kind: Application}", "valuesObject"),
+        ("hub: {}\nsops: {version: 3.9.0}\n", "encrypted with SOPS"),
         (f"hub:\n  extraVolumes: {SECRET}\n", "hub.extraVolumes must be a list"),
         (f"hub: {SECRET}\n", "hub must be a mapping"),
         (f"hub:\n\ttoken: {SECRET}\n", "not valid YAML (line 2)"),
@@ -100,12 +279,6 @@ def test_a_sites_own_lists_are_kept(install, order):
 )
 def test_values_that_cannot_work(install, config, words):
     assert words in install(config)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_values_as_windows_saves_them(install, encoding):
-    text = "# café\r\n---\r\nhub:\r\n  extraVolumes: [{name: a}]\r\n---\r\nhub: {}\r\n"
-    assert "Your values set hub.extraVolumes," in install(text.encode(encoding))
 
 
 def test_a_missing_values_file(install):
@@ -132,13 +305,18 @@ class Pod:
         for each in yaml.safe_load_all((output / command.WHEELS_FILE).read_text()):
             for name, data in each["binaryData"].items():
                 (self.wheels / name).write_bytes(base64.b64decode(data))
-        script = read_values([self.values_file])["hub"]["extraFiles"][manifests.NAME]["stringData"]
-        (root / "command").write_text(script.replace(loader.WHEELS, str(self.wheels)))
+        files = read_values([self.values_file])["hub"]["extraFiles"].values()
+        (root / "etc").mkdir()
+        for file in files:
+            text = file["stringData"].replace(loader.WHEELS, str(self.wheels))
+            path = file["mountPath"].replace(manifests.ETC, "etc").removeprefix("/usr/local/bin/")
+            (root / path).write_text(text.replace(manifests.ETC, str(root / "etc")))
 
     def configure(self, hub, *files):
         (self.root / "config.yaml").write_text(yaml.safe_dump({"hub": hub}))
         source = as_python(read_values([self.values_file, *files, self.root / "config.yaml"]))
-        (self.root / "config.py").write_text(source.replace(manifests.COMMAND, "command"))
+        # As the chart's config begins.
+        (self.root / "config.py").write_text(f"import sys; sys.path.insert(0, 'etc')\n{source}")
 
     def python(self, *arguments):
         env = {"PYTHONPATH": str(self.site), "TMPDIR": str(self.root / "tmp")}
@@ -167,12 +345,9 @@ def pod(tmp_path, output):
 
 
 LOAD_CONFIG = """
-import sys
 from importlib.metadata import entry_points
 from traitlets.config.loader import PyFileConfigLoader
-before = list(sys.path)
 spawner_class = PyFileConfigLoader("config.py").load_config().JupyterHub.spawner_class
-assert sys.path[:-1] == before
 assert entry_points(group="jupyterhub.spawners")["kubespawner-reflector"].load()
 print(spawner_class.__name__)
 """
@@ -180,11 +355,12 @@ print(spawner_class.__name__)
 
 @pytest.mark.slow
 def test_the_plugin_loads_first_and_is_enabled_last(pod):
-    code = {
-        "00-first": "import kubespawner_reflector",
-        "zzz-last": "c.JupyterHub.spawner_class = type('Last', (SiteSpawner,), {})",
-    }
-    pod.configure({"extraConfig": code}, DEPLOY / "values/example-site-spawner.yaml")
+    first = {"mountPath": f"{CONFIG_DIR}0.py", "stringData": "import kubespawner_reflector.errors"}
+    last = {"zzz-last": "c.JupyterHub.spawner_class = type('Last', (SiteSpawner,), {})"}
+    pod.configure(
+        {"extraFiles": {"first": first}, "extraConfig": last},
+        DEPLOY / "values/example-site-spawner.yaml",
+    )
     status, printed = pod.python("-c", LOAD_CONFIG)
     assert (status, printed.splitlines()[-1]) == (0, "LastWithReflector")
     assert not list((pod.root / "tmp").iterdir())
@@ -200,7 +376,7 @@ def test_a_wrong_option_stops_the_hub(pod):
 @pytest.mark.slow
 def test_the_doctor_runs_the_hubs_config_in_the_pod(pod):
     pod.configure({})
-    _, printed = pod.python("command", "doctor", "--json", "-f=config.py", "--kubeconfig=none")
+    _, printed = pod.python(manifests.NAME, "doctor", "--json", "-f=config.py", "--kubeconfig=none")
     assert "The plugin is enabled in config.py" in printed
 
 
@@ -214,7 +390,8 @@ def no_volume(pod):
 
 
 def own_copy(pod):
-    (pod.site / "kubespawner_reflector.py").touch()
+    (info := pod.site / "kubespawner_reflector-0.1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: kubespawner-reflector\nVersion: 0.1.0\n")
 
 
 def old_aiohttp(pod):
@@ -245,12 +422,10 @@ def test_the_images_own_msgspec_is_used(pod):
     another_python(pod)  # Ours would not load.
     for package in Path(sysconfig.get_path("purelib")).glob("msgspec*"):
         (pod.site / package.name).symlink_to(package)
-    assert pod.python("command", "--version")[0] == 0
+    assert pod.python(manifests.NAME, "--version")[0] == 0
 
 
 @pytest.mark.slow
-def test_each_config_map_fits_and_has_both_architectures(output):
-    plugin, msgspec = yaml.safe_load_all((output / command.WHEELS_FILE).read_text())
-    assert [name.rpartition("_")[2] for name in msgspec["binaryData"]] == ["aarch64.whl", "64.whl"]
-    for each in (plugin, msgspec):
-        assert sum(map(len, each["binaryData"].values())) * 3 / 4 < 2**20
+def test_both_architectures_are_downloaded(pod):
+    names = {part.stem.rpartition("_")[2] for part in pod.wheels.glob("msgspec-*")}
+    assert names == {"aarch64.whl", "64.whl"}

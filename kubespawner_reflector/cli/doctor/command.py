@@ -11,6 +11,7 @@ from traitlets import TraitError
 
 from ...errors import ConfigError, ReflectorError
 from ...options import Count, Seconds
+from ..values import add_chart_arguments
 from .cluster import Cluster
 from .credentials import find_credentials
 from .hub_config import NAMESPACE_PATTERN, HubConfig, check_config
@@ -42,6 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="the Hub's config file, which is run, or Helm values (.yaml), which may be repeated",
     )
+    add_chart_arguments(parser)
+    add("--offline", action="store_true", help="judge the config alone, with no cluster")
     add("--kubeconfig", metavar="FILE", help="default: this pod's account, else as for kubectl")
     add("--context", metavar="NAME", help="the kubeconfig's context to use")
     add(
@@ -73,7 +76,8 @@ def run(arguments: argparse.Namespace) -> int:
     report = Report()
     try:
         hub = check_config(report, arguments)
-        asyncio.run(_check_cluster(report, arguments, hub))
+        if not arguments.offline:
+            asyncio.run(_check_cluster(report, arguments, hub))
     except TraitError as error:
         report.abort(re.sub(r"(?m)^", "Bad config: ", str(error)))
     except ReflectorError as error:

@@ -20,14 +20,15 @@ from ... import ReflectorSpawner, __version__, enable
 from ...errors import ConfigError, ReflectorError
 from ...hub.config import resolve, spawner_option
 from ...hub.enable import named_spawner
-from ..install.manifests import CONFIG_DIR
-from ..values import Values, lookup, read_values
+from ..install.manifests import ETC, LISTS, is_ours
+from ..values import Site, read_site
 from .report import Report
 
 NAMESPACE_PATTERN = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 _INSTALL = "On Zero to JupyterHub, `kubespawner-reflector install -f config.yaml` sets it up."
 _VALUES_HINT = "To have it read as Helm values, end its name in .yaml."
+_CONFIG_DIR = f"{ETC}/jupyterhub_config.d"
 _API_OPTIONS = ("k8s_api_host", "k8s_api_ssl_ca_cert", "k8s_api_verify_ssl")
 _CLASS_OPTIONS = ("spawner_class", "pod_reflector_class", "event_reflector_class")
 _SPAWNER_OPTIONS = (
@@ -69,15 +70,23 @@ class HubConfig:
 
 
 def check_config(report: Report, arguments: argparse.Namespace) -> HubConfig:
-    paths, names = arguments.config, ", ".join(arguments.config)
-    is_helm = bool(paths) and all(path.lower().endswith((".yaml", ".yml")) for path in paths)
-    if len(paths) > 1 and not is_helm:
+    paths, chart = arguments.config, arguments.chart
+    names = ", ".join([str(chart), *paths] if chart else paths)
+    is_helm = bool(names) and all(path.lower().endswith((".yaml", ".yml")) for path in paths)
+    if arguments.offline and not names:
+        raise ReflectorError("With --offline, name the config to judge: -f FILE.")
+    if (len(paths) > 1 or chart) and not is_helm:
         raise ReflectorError("Give --config either one config file, or Helm values (.yaml).")
     with silenced():  # The chart's config prints as it loads, and `enable` logs the warnings.
         if is_helm:
-            c, unjudged = _from_values(read_values(paths))
+            site = read_site(paths, chart, arguments.under)
+            report.values_prefix = site.prefix
+            _check_lists(report, site)
+            c, unjudged = _from_values(site)
         else:
             c, unjudged = _from_file(paths[0]) if paths else Config(), {}
+        if is_helm and site.prefix and not chart:
+            unjudged["the parent chart's own values (see --chart)"] = ""
         hub = HubConfig(c)
 
     others = f"KubeSpawner {version('jupyterhub-kubespawner')}, JupyterHub {version('jupyterhub')}"
@@ -87,7 +96,7 @@ def check_config(report: Report, arguments: argparse.Namespace) -> HubConfig:
     report.install = None if is_enabled else _INSTALL
     if is_enabled:
         report.add("config", "ok", f"The plugin is enabled in {names}.", enabled=True)
-    elif not paths:
+    elif not names:
         report.add("config", "note", "No --config: assuming the default options.", enabled=None)
     elif is_helm:
         message = f"No sign of the plugin in {names}. Other values may enable it."
@@ -103,29 +112,45 @@ def check_config(report: Report, arguments: argparse.Namespace) -> HubConfig:
     return hub
 
 
-def _from_values(values: Values) -> tuple[Config, dict[str, str]]:
+def _check_lists(report: Report, site: Site) -> None:
+    """`install` saw to it that no list replaces another, but the values may have changed since."""
+    layers = [Site(site.prefix, layer, []) for layer in (site.defaults, *site.documents)]
+    for path in (f"hub.{key}" for key in LISTS):
+        lists, final = [layer.get(path, list) or [] for layer in layers], site.get(path, list) or []
+        others = [each for each in lists if each and not all(map(is_ours, each))]
+        drops_theirs = others and final and all(map(is_ours, final))
+        drops_ours = any(any(map(is_ours, each)) for each in lists) and not any(map(is_ours, final))
+        if drops_theirs or drops_ours:
+            message = f"Your {site.prefix}{path} and ours replace each other. Run `install` again."
+            report.add("config lists", "problem", message)
+
+
+def _from_values(site: Site) -> tuple[Config, dict[str, str]]:
     """What the chart makes of them, and by path the values that mean something only in its pod."""
     c, unjudged = Config(), {}
-    c.KubeSpawner.events_enabled = lookup(values, "singleuser.events", bool) is not False
-    storage = lookup(values, "singleuser.storage.type") or "dynamic"
+    c.KubeSpawner.events_enabled = site.get("singleuser.events", bool) is not False
+    storage = site.get("singleuser.storage.type") or "dynamic"
     c.KubeSpawner.storage_pvc_ensure = storage == "dynamic"
-    for section in lookup(values, "hub.config", dict) or {}:
+    for section in site.get("hub.config", dict) or {}:
         if not re.fullmatch(r"[A-Z]\w*", section):
             raise ConfigError(f"hub.config.{section} must be a class's name, as KubeSpawner is.")
-        for option, value in (lookup(values, f"hub.config.{section}", dict) or {}).items():
+        for option, value in (site.get(f"hub.config.{section}", dict) or {}).items():
             module = option in _CLASS_OPTIONS and re.match(r"(\w+)\.", str(value))
             if option in _API_OPTIONS or (module and not find_spec(module[1])):
                 unjudged[f"hub.config.{section}.{option}"] = ""
             else:
                 c[section][option] = value
-    for key, code in (lookup(values, "hub.extraConfig", dict) or {}).items():
+    for key, code in (site.get("hub.extraConfig", dict) or {}).items():
         unjudged[f"hub.extraConfig.{key}"] = str(code)
-    for key, file in (lookup(values, "hub.extraFiles", dict) or {}).items():
-        if isinstance(file, dict) and str(file.get("mountPath")).startswith(CONFIG_DIR):
+    for key, file in (site.get("hub.extraFiles", dict) or {}).items():
+        if isinstance(file, dict) and str(file.get("mountPath")).startswith(_CONFIG_DIR):
             unjudged[f"hub.extraFiles.{key}"] = str(file.get("stringData"))
-    if lookup(values, "hub.existingSecret"):
+    if site.get("hub.existingSecret"):
         unjudged["hub.existingSecret"] = ""
-    return c, unjudged
+    for mount in site.get("hub.extraVolumeMounts", list) or []:
+        if isinstance(mount, dict) and str(mount.get("mountPath")).startswith(_CONFIG_DIR):
+            unjudged["hub.extraVolumeMounts"] = ""
+    return c, {site.prefix + path: code for path, code in unjudged.items()}
 
 
 def _from_file(name: str) -> Config:

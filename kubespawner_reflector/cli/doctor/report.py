@@ -1,12 +1,13 @@
 """What the doctor found, as text and as JSON."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 import yaml
 
 from ...watch import printable
+from ..values import Values, merge, nest
 
 Status = Literal["ok", "note", "warning", "problem"]
 
@@ -23,11 +24,17 @@ class Report:
     install: str | None = None
     #: Why the examination could not finish.
     error: str | None = None
+    #: The keys above the chart's values. Not a field, so not in the JSON.
+    values_prefix = ""
 
     def add(self, name: str, status: Status, message: str, **facts: object) -> None:
         """`facts` appear only in the JSON."""
         message = printable(message, LONGEST_MESSAGE)
         self.checks.append({"name": name, "status": status, "message": message, **facts})
+
+    def recommend(self, sections: Values) -> None:
+        values = nest(self.values_prefix, {"hub": {"config": sections}})
+        self.helm_values = merge(self.helm_values, values)
 
     def abort(self, why: str) -> None:
         self.error = "\n".join(printable(line, LONGEST_MESSAGE) for line in why.split("\n"))
@@ -40,7 +47,7 @@ class Report:
         return not (self.error or self._with("problem"))
 
     def as_json(self) -> str:
-        return json.dumps({"ok": self.is_ok, **vars(self)}, indent=2)
+        return json.dumps({"ok": self.is_ok, **asdict(self)}, indent=2)
 
     def as_text(self) -> str:
         if self.error:  # what was wrong before that is still worth mending
@@ -53,7 +60,7 @@ class Report:
             values = yaml.safe_dump(self.helm_values, sort_keys=False, width=200)
             needs = f"# These do nothing until the plugin is on. {self.install}\n"
             parts.append(f"# Recommended Helm values:\n{needs if self.install else ''}{values}")
-        elif not any(c["name"].startswith("config") for c in self._with("warning")):
+        elif self.is_ok and not self._with("warning"):
             parts.append("No setting needs to change.")
         problems, warnings = len(self._with("problem")), len(self._with("warning"))
         parts.append(f"Problems: {problems}. Warnings: {warnings}.")

@@ -91,8 +91,7 @@ class Trial(Observer):
         report.add(f"{name} streaming", *self._judge_streaming(), supported=self._streams)
         report.add(f"{name} watch", *self._judge_watch(), seconds=round(self._seconds, 2))
         if changes := dict(self._changes()):  # Only options, which a stock Hub ignores.
-            sections = report.helm_values.setdefault("hub", {}).setdefault("config", {})
-            sections[self._kind.cls.__name__] = changes
+            report.recommend({self._kind.cls.__name__: changes})
 
     def _judge_count(self) -> tuple[Status, str]:
         count, where = self._count, in_words(self._namespace)

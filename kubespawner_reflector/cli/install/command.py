@@ -1,7 +1,5 @@
 """The install command's arguments, and the files that it writes."""
 
-from __future__ import annotations
-
 import argparse
 import re
 import shlex
@@ -12,8 +10,8 @@ from pathlib import Path
 import yaml
 
 from ...errors import ConfigError, ReflectorError
-from ..values import read_values
-from .manifests import config_map, helm_values
+from ..values import add_chart_arguments, read_site
+from .manifests import config_maps, helm_values, must_come_last
 from .wheels import msgspec_wheels, plugin_wheel
 
 VALUES_FILE = "reflector-values.yaml"
@@ -27,8 +25,15 @@ DESCRIPTION = (
     "chart's own Hub image. Downloads msgspec with pip. Touches no cluster."
 )
 
+_CHARTS_IMAGE = r"jupyterhub/k8s-hub(-slim)?$"  # On any registry or mirror.
 _HEADER = "# Written by `kubespawner-reflector install`. Run that again rather than edit this.\n"
-_ORDER = "# Give it to Helm BEFORE your own values, so that its lists never replace yours.\n"
+_FIRST = f"Give Helm {VALUES_FILE} BEFORE your own values, so that it replaces no list of yours."
+_LAST = f"Give Helm {VALUES_FILE} AFTER your own values, since an empty key there would erase it."
+_OWN_IMAGE = """\
+Your values name the Hub image {image}. If you build that yourself, these
+files are not needed: add the plugin to its requirements, and one entry to hub.extraConfig.
+See "With your own Hub image" in docs/z2jh.md.
+"""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -44,10 +49,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--values",
         metavar="FILE",
         action="append",
-        required=True,
+        default=[],
         type=Path,
         help="your Helm values, which are only read; repeat it as you do for Helm",
     )
+    add_chart_arguments(parser)
     parser.add_argument(
         "--python",
         metavar="VERSION",
@@ -66,32 +72,58 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    values_file, wheels_file = (arguments.output_dir / name for name in (VALUES_FILE, WHEELS_FILE))
-    # The operator may well repeat all the arguments of their helm command.
-    site_files = [file for file in arguments.values if file.name != VALUES_FILE]
     try:
-        site = read_values(site_files)
-        pythons = sorted(set(arguments.python or PYTHONS))
-        with ThreadPoolExecutor() as pool:
-            wheels = [plugin_wheel(), *pool.map(msgspec_wheels, pythons)]
-        config_maps = [config_map(files) for files in wheels]
-        values = helm_values(config_maps, site)
-        arguments.output_dir.mkdir(parents=True, exist_ok=True)
-        wheels_file.write_text(_HEADER + yaml.safe_dump_all(config_maps, sort_keys=False))
-        values_file.write_text(_HEADER + _ORDER + yaml.dump(values, None, _Dumper, sort_keys=False))
+        _install(arguments)
     except (ConfigError, ReflectorError, OSError) as error:
         print(error, file=sys.stderr)
         return 1
-
-    # Without --server-side, kubectl copies each ConfigMap into an annotation that is too small.
-    files = " ".join(f"-f {shlex.quote(str(file))}" for file in (values_file, *site_files))
-    print(
-        f"Wrote {wheels_file} and {values_file}. Next, with our values before yours:\n\n"
-        f"  kubectl apply --server-side --namespace NAMESPACE -f {shlex.quote(str(wheels_file))}\n"
-        f"  helm upgrade RELEASE jupyterhub/jupyterhub --version VERSION --namespace NAMESPACE \\\n"
-        f"    {files}"
-    )
     return 0
+
+
+def _install(arguments: argparse.Namespace) -> None:
+    values_file, wheels_file = (arguments.output_dir / name for name in (VALUES_FILE, WHEELS_FILE))
+    if not (arguments.values or arguments.chart):
+        raise ConfigError("Name your Helm values with -f FILE, as you do for Helm.")
+    # The operator may well repeat all the arguments of their helm command.
+    files = [file for file in arguments.values if file.name != VALUES_FILE]
+    site = read_site(files, arguments.chart, arguments.under)
+    if site.prefix and not arguments.chart:
+        raise ConfigError(
+            f"Your values are for a parent chart, with the Hub's at {site.prefix}hub. Name it with "
+            "--chart FOLDER, so that no list in its own values.yaml is replaced."
+        )
+    if site.get("enabled") is False:
+        raise ConfigError(f"{site.prefix}enabled is false, so these values deploy no Hub.")
+    if (image := site.get("hub.image.name")) and not re.search(_CHARTS_IMAGE, str(image)):
+        print(_OWN_IMAGE.format(image=image))
+
+    wheels = plugin_wheel()
+    with ThreadPoolExecutor() as pool:
+        for more in pool.map(msgspec_wheels, sorted(set(arguments.python or PYTHONS))):
+            wheels |= more
+    objects = list(config_maps(wheels))
+    values = helm_values(objects, site)
+    is_last = must_come_last(values, site)
+    order = _LAST if is_last else _FIRST
+    arguments.output_dir.mkdir(parents=True, exist_ok=True)
+    wheels_file.write_text(_HEADER + yaml.safe_dump_all(objects, sort_keys=False))
+    text = yaml.dump(values, None, _Dumper, sort_keys=False)
+    values_file.write_text(f"{_HEADER}# {order}\n{text}")
+
+    files.insert(len(files) if is_last else 0, values_file)
+    chart = (
+        _quote(arguments.chart) if arguments.chart else "jupyterhub/jupyterhub --version VERSION"
+    )
+    print(
+        f"Wrote {wheels_file} and {values_file}.\n{order}\n\n"
+        f"  kubectl apply --namespace NAMESPACE -f {_quote(wheels_file)}\n"
+        f"  helm upgrade RELEASE {chart} --namespace NAMESPACE \\\n"
+        f"    {' '.join(f'-f {_quote(file)}' for file in files)}"
+    )
+
+
+def _quote(path: Path) -> str:
+    return shlex.quote(str(path))
 
 
 def _python(text: str) -> str:

@@ -1,17 +1,16 @@
-#!/usr/bin/env python3
-"""Makes kubespawner-reflector importable in the Hub's pod, and is its command there.
+"""Stands in for the package in the Hub's pod, and becomes it on the first import.
 
-`kubespawner-reflector install` copies this file into the Helm values. It cannot import the plugin
-until it has unpacked the wheels, since msgspec's extension module does not load from a zip.
+`kubespawner-reflector install` has the chart mount this file beside jupyterhub_config.py, whose
+folder is on the path. It unpacks the wheels, since msgspec's extension does not load from a zip.
 """
 
 import atexit
+import io
 import platform
-import runpy
 import shutil
 import sys
 import tempfile
-from importlib import metadata
+from importlib import import_module, metadata
 from importlib.util import find_spec
 from pathlib import Path
 from zipfile import ZipFile
@@ -24,35 +23,33 @@ WHEELS = "/usr/local/share/kubespawner-reflector"
 
 
 def load() -> None:
-    if "kubespawner_reflector" in sys.modules:  # The doctor is running the Hub's config.
-        return
-    if find_spec("kubespawner_reflector"):
+    if any(metadata.distributions(name="kubespawner-reflector")):
         raise failure("the Hub's image has a copy of its own. Drop that, or reflector-values.yaml.")
     if not Path(WHEELS).is_dir():
         raise failure(
             "your values replace our hub.extraVolumes and hub.extraVolumeMounts. "
-            "Run `kubespawner-reflector install` again, and it says what to add to them."
+            "Run `kubespawner-reflector install` again, and it says what to do."
         )
     try:
         directory = tempfile.mkdtemp(prefix="kubespawner-reflector-")
     except OSError:
-        raise failure(
-            "the Hub's container has no writable folder. Mount an emptyDir at /tmp."
-        ) from None
+        raise failure("the Hub has no writable folder. Mount an emptyDir at /tmp.") from None
     atexit.register(shutil.rmtree, directory, ignore_errors=True)
-    for package in ("kubespawner_reflector", "msgspec"):
-        if not find_spec(package):
-            with ZipFile(wheel_of(package)) as wheel:
-                wheel.extractall(directory)
-    sys.path.append(directory)  # At the end, it shadows nothing.
+    unpack("kubespawner_reflector", directory)
+    if not find_spec("msgspec"):
+        unpack("msgspec", directory)
+    sys.path.insert(0, directory)  # Ahead of this file. It holds nothing that the image has.
     check_requirements()
+    del sys.modules[__name__]
+    import_module(__name__)
 
 
-def wheel_of(package: str) -> Path:
-    supported = set(sys_tags())
-    for path in sorted(Path(WHEELS).glob(f"{package}-*.whl")):
-        if parse_wheel_filename(path.name)[3] & supported:
-            return path
+def unpack(package: str, directory: str) -> None:
+    for first in sorted(Path(WHEELS).glob(f"{package}-*.whl.00")):
+        if parse_wheel_filename(first.stem)[3] & set(sys_tags()):
+            parts = sorted(Path(WHEELS).glob(f"{first.stem}.*"))
+            ZipFile(io.BytesIO(b"".join(map(Path.read_bytes, parts)))).extractall(directory)
+            return
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     raise failure(
         f"no wheel of {package} fits the Hub's image, which has Python {python} on "
@@ -78,6 +75,5 @@ def failure(reason: str) -> SystemExit:
     return SystemExit(f"Cannot load kubespawner-reflector: {reason}")
 
 
-if __name__ == "__main__":
+if __name__ == "kubespawner_reflector":
     load()
-    runpy.run_module("kubespawner_reflector", run_name="__main__")

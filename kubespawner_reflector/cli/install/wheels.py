@@ -1,9 +1,5 @@
 """The wheels that the chart's Hub image lacks: the plugin's own, and msgspec's."""
 
-from __future__ import annotations
-
-import base64
-import hashlib
 import io
 import subprocess
 import sys
@@ -22,35 +18,25 @@ Files = dict[str, bytes]
 ARCHITECTURES = ("x86_64", "aarch64")
 
 _PACKAGE = Path(__file__).parents[2]
-_WHEEL = b"Wheel-Version: 1.0\nGenerator: kubespawner-reflector\nRoot-Is-Purelib: true\n"
 
 
 def plugin_wheel() -> Files:
-    """Pack the running copy, so that no clone is needed. The same code gives the same bytes."""
+    """Pack the running copy for the loader. The same code gives the same bytes."""
     name = f"kubespawner_reflector-{__about__.version}"
     installed = distribution("kubespawner-reflector")
     files = {
         path.relative_to(_PACKAGE.parent).as_posix(): path.read_bytes()
-        for path in _PACKAGE.rglob("*.py")
+        for path in _PACKAGE.rglob("*")
+        if path.is_file() and path.parent.name != "__pycache__"
     }
     for file in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
         files[f"{name}.dist-info/{file}"] = (installed.read_text(file) or "").encode()
-    files[f"{name}.dist-info/WHEEL"] = _WHEEL + b"Tag: py3-none-any\n"
-    files[f"{name}.dist-info/RECORD"] = _record(files)
 
     wheel = io.BytesIO()
     with ZipFile(wheel, "w") as archive:
         for path, content in sorted(files.items()):
             archive.writestr(ZipInfo(path), content, ZIP_DEFLATED)  # ZipInfo's date is fixed.
     return {f"{name}-py3-none-any.whl": wheel.getvalue()}
-
-
-def _record(files: Files) -> bytes:
-    lines = []
-    for path, content in sorted(files.items()):
-        digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=")
-        lines.append(f"{path},sha256={digest.decode()},{len(content)}\n")
-    return "".join(lines).encode()
 
 
 def msgspec_wheels(python: str) -> Files:
