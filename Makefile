@@ -5,13 +5,13 @@ ARGS ?=
 # Tests differ a hundredfold in length, so a worker that runs out takes over others' tests.
 PARALLEL := -n 3 --dist worksteal
 
-.PHONY: demo test lint test-oldest chaos e2e recordings bench clean
+.PHONY: demo test lint test-oldest chaos e2e recordings bench dist clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m sandbox.demo $(ARGS)
 
 test: lint $(VENV)/has-test
-	$(BIN)/python -m sandbox.binaries kube-apiserver kube-apiserver@1.29 etcd configurable-http-proxy
+	$(BIN)/python -m sandbox.binaries kube-apiserver kube-apiserver@1.29 etcd configurable-http-proxy helm
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 lint: $(VENV)/has-lint
@@ -38,13 +38,18 @@ recordings: $(VENV)/has-test
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+dist: $(VENV)/has-dist
+	rm -rf dist
+	$(BIN)/python -m build
+	$(BIN)/twine check --strict dist/*
+
 clean:
-	rm -rf $(VENV) .venv-oldest
+	rm -rf $(VENV) .venv-oldest dist
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/has-%: pyproject.toml | $(BIN)/pip
+$(VENV)/has-%: pyproject.toml kubespawner_reflector/__about__.py | $(BIN)/pip
 	$(BIN)/pip install --editable '.[$*]'
 	touch $@
 

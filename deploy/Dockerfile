@@ -6,7 +6,7 @@
 ARG HUB_IMAGE=quay.io/jupyterhub/k8s-hub:4.4.0
 FROM ${HUB_IMAGE}
 
-# /src is the clone. Or a wheel, /src/dist/NAME.whl, or a git URL, git+https://...@COMMIT.
+# /src is the clone. Or a wheel, /src/dist/NAME.whl, or a git URL, git+https://...@TAG.
 ARG PLUGIN=/src
 
 USER root
