@@ -37,7 +37,10 @@ def read_documents(file: str | Path) -> list[Any]:
         raise ConfigError(f"Cannot read {file}: {problem}. Save it as plain UTF-8.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{file} is not valid YAML (line {line}): {error.problem}.") from None
+        raise ConfigError(
+            f"{file} is not valid YAML (line {line}): {error.problem}. Check its quotes, and look "
+            "for tabs or no-break spaces."
+        ) from None
 
 
 def _nodes(events: Iterator[Any], anchors: dict[Any, Any]) -> Iterator[Any]:

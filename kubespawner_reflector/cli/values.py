@@ -13,11 +13,11 @@ from .helm_yaml import read_documents
 
 Values = dict[str, Any]
 
-# The chart's schema allows no others at its top level.
-_CHART_KEYS = {
-    *("hub", "proxy", "singleuser", "scheduling", "prePuller", "ingress", "httpRoute", "cull"),
-    *("rbac", "debug", "custom", "global", "enabled", "imagePullSecret", "imagePullSecrets"),
-    *("nameOverride", "fullnameOverride"),
+# The chart's schema allows only these at its top level. Many other charts have the common ones.
+_OWN_KEYS = {"hub", "proxy", "singleuser", "scheduling", "prePuller", "cull"}
+_COMMON_KEYS = {
+    *("ingress", "httpRoute", "rbac", "debug", "custom", "global", "enabled"),
+    *("imagePullSecret", "imagePullSecrets", "nameOverride", "fullnameOverride"),
 }
 # Their values may be spread over files, parameters and objects in the cluster.
 _VALUES_OF_KIND = {"HelmRelease": "spec.values", "Application": "spec.source.helm.valuesObject"}
@@ -57,7 +57,10 @@ def read_site(files: Iterable[str | Path], chart: Path | None, under: str | None
         advice = f"If a dependency of {chart} includes it, run `helm dependency build` first."
     else:
         prefixes, defaults = list(_guess_prefixes(values)), {}
-        advice = f"It has no {', '.join(_foreign(values))}. Name your chart with --chart FOLDER."
+        advice = (
+            f"Yours have the keys {', '.join(values)}. Under a parent chart, name it with --chart "
+            "FOLDER. Otherwise use only the chart's keys, and among them `hub`, if only `hub: {}`."
+        )
     chosen = [prefix for prefix in prefixes if not under or prefix == f"{under.rstrip('.')}."]
     if len(chosen) != 1:
         if prefixes:
@@ -110,14 +113,12 @@ def _as_values(document: object, file: str | Path) -> Values:
     return document
 
 
-def _foreign(values: Values) -> list[str]:
-    return [key for key in values if key not in _CHART_KEYS]
-
-
 def _guess_prefixes(values: Values, prefix: str = "") -> Iterator[str]:
-    if values.keys() & {"hub", "singleuser"} if prefix else not _foreign(values):
+    foreign = [key for key in values if key not in _OWN_KEYS | _COMMON_KEYS]
+    # The chart's guide begins with a file that has only comments.
+    if not (values or prefix) or (values.keys() & _OWN_KEYS and not foreign):
         yield prefix
-    for key in [*_foreign(values), "hub"]:  # A parent chart may give it the alias "hub".
+    for key in [*foreign, "hub"]:  # A parent chart may give it the alias "hub".
         if isinstance(values.get(key), dict):
             yield from _guess_prefixes(values[key], f"{prefix}{key}.")
 

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from kubespawner_reflector import ConfigError
-from kubespawner_reflector.cli.values import merge, read_site
+from kubespawner_reflector.cli.helm_yaml import read_documents
+from kubespawner_reflector.cli.values import merge
 
 from .charts import make_hub_chart, rendered_values
 
@@ -45,7 +46,7 @@ def both(tmp_path):
     def read(content):
         (file := tmp_path / "values.yaml").write_bytes(content)
         helms = rendered_values(make_hub_chart(tmp_path / "chart"), file)
-        return helms, lambda: merge(*read_site([file], None, None).documents)
+        return helms, lambda: merge(*read_documents(file))
 
     return read
 
@@ -60,7 +61,7 @@ def test_values_that_helm_reads(both, name):
 def test_values_as_windows_saves_them(both, encoding):
     helms, ours = both("# café\r\ncustom:\r\n  a: |\r\n    é\r\n".encode(encoding))
     assert ours() == {"custom": {"a": "é\n"}}
-    assert helms == ours() or encoding == "utf-16"  # Helm 4 splits it at the wrong byte.
+    assert helms == ours() or encoding == "utf-16"  # Which Helm 4 refuses.
 
 
 @pytest.mark.parametrize("name", REFUSED)

@@ -266,7 +266,8 @@ def test_the_plugins_wheel_has_every_file_of_the_package(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("config", "words"),
     [
-        ("jupyterhub: {ingress: {}}\nnfs: {}\n", "It has no jupyterhub, nfs. Name your chart"),
+        ("jupyterhub: {ingress: {}}\nnfs: {}\n", "Cannot tell where"),
+        ("ingress: {enabled: true}\nglobal: {}\n", "Cannot tell where"),
         ("{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease}", "HelmRelease, not Helm"),
         ("hub: {}\n---\n{apiVersion: argoproj.io/v1alpha1, kind: Application}", "valuesObject"),
         ("hub: {}\nsops: {version: 3.9.0}\n", "encrypted with SOPS"),

@@ -77,6 +77,7 @@ def check_config(report: Report, arguments: argparse.Namespace) -> HubConfig:
         raise ReflectorError("With --offline, name the config to judge: -f FILE.")
     if (len(paths) > 1 or chart) and not is_helm:
         raise ReflectorError("Give --config either one config file, or Helm values (.yaml).")
+    unjudged: dict[str, str] = {}
     with silenced():  # The chart's config prints as it loads, and `enable` logs the warnings.
         if is_helm:
             site = read_site(paths, chart, arguments.under)
@@ -84,9 +85,7 @@ def check_config(report: Report, arguments: argparse.Namespace) -> HubConfig:
             _check_lists(report, site)
             c, unjudged = _from_values(site)
         else:
-            c, unjudged = _from_file(paths[0]) if paths else Config(), {}
-        if is_helm and site.prefix and not chart:
-            unjudged["the parent chart's own values (see --chart)"] = ""
+            c = _from_file(paths[0]) if paths else Config()
         hub = HubConfig(c)
 
     others = f"KubeSpawner {version('jupyterhub-kubespawner')}, JupyterHub {version('jupyterhub')}"
@@ -107,6 +106,8 @@ def check_config(report: Report, arguments: argparse.Namespace) -> HubConfig:
     if unjudged:
         message = f"Not judged: {', '.join(unjudged)}. For those, run this in the Hub's pod."
         report.add("config values", "note", message, unjudged=list(unjudged))
+    if report.values_prefix and not chart:
+        report.add("config chart", "note", "Not read: the parent chart's own values. Add --chart.")
     for warning in hub.warnings:
         report.add("config option", "warning", warning)
     return hub
