@@ -180,6 +180,8 @@ def test_the_spawners_mistakes_are_reported_with_ours(complaint, tmp_path, no_re
         ("values.yaml", "singleuser: {events: 'no'}", "events must be true or false"),
         ("values.yaml.txt", "hub:\n  config: {}", "end its name in .yaml"),
         ("values.json", '{"hub": {"config": {}}}', "end its name in .yaml"),
+        ("values.json", '{"jupyterhub": {"hub": {}}}', "end its name in .yaml"),
+        ("values.yaml", "hub: {config: {KubeSpawner: {PodReflector: {qps: x}}}}", "qps must be"),
     ],
 )
 def test_broken_helm_values(complaint, tmp_path, no_requests, name, text, words):

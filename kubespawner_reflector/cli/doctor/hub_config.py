@@ -140,7 +140,7 @@ def _from_values(site: Site) -> tuple[Config, dict[str, str]]:
             if option in _API_OPTIONS or (module and not find_spec(module[1])):
                 unjudged[f"hub.config.{section}.{option}"] = ""
             else:
-                c[section][option] = value
+                c[section].update({option: value})  # As the chart does, so sections can nest.
     for key, code in (site.get("hub.extraConfig", dict) or {}).items():
         unjudged[f"hub.extraConfig.{key}"] = str(code)
     for key, file in (site.get("hub.extraFiles", dict) or {}).items():
@@ -162,7 +162,8 @@ def _from_file(name: str) -> Config:
         config = loader(str(path)).load_config()
     except (Exception, SystemExit) as error:
         raise ReflectorError(f"Cannot load {name}: {_describe(error, str(path))}") from None
-    if "hub" in config:  # traitlets would take it for an option, and ignore it.
+    # traitlets would take `hub` or `jupyterhub` for an option, and ignore it.
+    if any(key[:1].islower() and isinstance(value, dict) for key, value in config.items()):
         raise ReflectorError(f"{name} seems to hold Helm values. {_VALUES_HINT}")
     return config
 
