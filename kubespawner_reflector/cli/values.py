@@ -68,8 +68,10 @@ def read_site(files: Iterable[str | Path], chart: Path | None, under: str | None
             advice = f"They may be at: {places}. Choose with --under KEYS."
         raise ConfigError(f"Cannot tell where the values of Zero to JupyterHub are. {advice}")
     (prefix,) = chosen
-    if prefix.partition(".")[0] not in ("", "hub") and "hub" in values and "hub" not in defaults:
-        raise ConfigError(f"Helm would ignore your top-level `hub:`. It belongs at {prefix}hub.")
+    for path in sorted(f"{other}hub" for other in {"", *_guess_prefixes(values)} - set(prefixes)):
+        is_used = prefix.startswith(f"{path}.") or _lookup(defaults, path)
+        if _lookup(values, path) and not is_used:
+            raise ConfigError(f"Helm would ignore your {path}. It belongs at {prefix}hub.")
     return Site(prefix, defaults, documents)
 
 
@@ -86,7 +88,7 @@ def nest(prefix: str, values: Values) -> Values:
     return reduce(lambda inner, key: {key: inner}, reversed(prefix.split(".")[:-1]), values)
 
 
-def _lookup(values: Values, path: str, shape: type) -> Any:
+def _lookup(values: Values, path: str, shape: type = object) -> Any:
     parent, _, key = path.rpartition(".")
     value = (_lookup(values, parent, dict) or {} if parent else values).get(key)
     if value is not None and not isinstance(value, shape):

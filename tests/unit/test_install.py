@@ -206,6 +206,7 @@ def test_it_asks_which_of_two_hubs(install, tmp_path):
     ("config", "words"),
     [
         ({"hub": {"baseUrl": "/"}}, "belongs at jupyterhub.hub"),
+        ({"jupyterHub": {"hub": {"baseUrl": "/"}}}, "ignore your jupyterHub.hub"),
         ({"jupyterhub": {"enabled": False}}, "deploy no Hub"),
     ],
 )
