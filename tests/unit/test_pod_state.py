@@ -1,17 +1,22 @@
-"""Statuses that the recordings of real pods do not show."""
+"""Statuses and events that the recordings of real pods do not show."""
 
 import random
 
 import pytest
 
-from kubespawner_reflector.hub.causes import refined
-from kubespawner_reflector.hub.pod_state import Stage, read_pod
-from kubespawner_reflector.hub.reasons import Reason, Why
+from kubespawner_reflector.pods.reasons import SENTENCES, Reason
+from kubespawner_reflector.pods.starting import may_hide_work
+from kubespawner_reflector.pods.state import Stage, read_pod
 
 from ..statuses import random_status
 
 NOON = 1767268800  # 2026-01-01T12:00:00Z
-RUNNING, WAITING = {"running": {}}, {"waiting": {"reason": "CrashLoopBackOff"}}
+RUNNING = {"running": {}}
+HOOK = {"lifecycle": {"postStart": {}}}
+
+
+def waiting(reason="CrashLoopBackOff", message=""):
+    return {"waiting": {"reason": reason, "message": message}}
 
 
 def exited(code=1, minutes=0, **fields):
@@ -19,31 +24,62 @@ def exited(code=1, minutes=0, **fields):
     return {"terminated": {"exitCode": code, **times, **fields}}
 
 
-def pod(state=RUNNING, phase="Running", policy="OnFailure", restarts=0, last=None, **metadata):
-    notebook = {"name": "notebook", "ready": state is RUNNING, "restartCount": restarts}
-    containers = [notebook | {"state": state, "lastState": last or {}}]
+def container(name, state, restarts=0, last=None):
+    status = {"name": name, "ready": state is RUNNING, "restartCount": restarts}
+    return status | {"state": state, "lastState": last or {}}
+
+
+def pod(state=RUNNING, phase="Running", policy="OnFailure", spec=None, status=None, **notebook):
+    metadata = {"uid": "u"} | ({"deletionTimestamp": at} if (at := notebook.pop("at", 0)) else {})
+    containers = [container("notebook", state, **notebook)]
     return {
-        "metadata": {"uid": "u", **metadata},
-        "spec": {"restartPolicy": policy},
-        "status": {"phase": phase, "podIP": "127.0.0.1", "containerStatuses": containers},
+        "metadata": metadata,
+        "spec": {"restartPolicy": policy, "containers": [{"name": "notebook", **(spec or {})}]},
+        "status": {"phase": phase, "podIP": "127.0.0.1", "containerStatuses": containers}
+        | (status or {}),
     }
+
+
+def events(*lines):
+    """Each is a reason, or a reason and a message."""
+    about = {"fieldPath": "spec.containers{notebook}"}
+    pairs = (line.partition(" ") for line in lines)
+    return [{"reason": r, "message": m or r, "involvedObject": about} for r, _, m in pairs]
+
+
+def restarts_on(operator):
+    rule = {"action": "Restart", "exitCodes": {"operator": operator, "values": [42]}}
+    return {"restartPolicy": "Never", "restartPolicyRules": [rule]}
+
+
+RESIZING = {"conditions": [{"type": "PodResizeInProgress", "status": "True"}]}
 
 
 @pytest.mark.parametrize(
     ("given", "stage", "reason", "exit_code"),
     [
-        (pod(phase="Failed"), "ENDED", "crashed", 1),
-        (pod(WAITING, phase="Failed"), "ENDED", "crashed", 1),
+        (pod(phase="Failed"), "ENDED", "unknown", 1),
+        (pod(waiting(), phase="Failed"), "ENDED", "unknown", 1),
+        (pod(exited(137, reason="ContainerStatusUnknown"), "Failed"), "ENDED", "unknown", 137),
         (pod(exited(137, reason="OOMKilled"), policy="Never"), "ENDED", "out_of_memory", 137),
-        (pod(exited(0), policy="Always"), "RESTARTING", "slow", 0),
-        (pod(exited(2)), "RESTARTING", "crash_loop", 2),
-        (pod(exited(2), phase="Pending"), "RESTARTING", "crash_loop", None),
-        (pod(WAITING, restarts=2, last=exited(2)), "RESTARTING", "crash_loop", None),
-        (pod(WAITING, restarts=3, last=exited(2)), "LOOPING", "crash_loop", 2),
-        (pod(WAITING, restarts=9, last=exited(2, minutes=30)), "RESTARTING", "crash_loop", None),
+        (pod(exited(0, reason="OOMKilled")), "ENDED", "exited", 0),
+        (pod(exited(1, reason="OOMKilled"), policy="Never"), "ENDED", "crashed", 1),
+        (pod(exited(0), policy="Always"), "STARTING", "crash_loop", 0),
+        (pod(exited(0), status=RESIZING), "STARTING", "not_ready", 0),
+        (pod(exited(2)), "STARTING", "crash_loop", 2),
+        (pod(exited(2), phase="Pending"), "STARTING", "crash_loop", None),
+        (pod(waiting(), restarts=2, last=exited(2)), "STARTING", "crash_loop", None),
+        (pod(waiting(), restarts=3, last=exited(2)), "LOOPING", "crash_loop", 2),
+        (pod(waiting(), restarts=9, last=exited(2, minutes=30)), "STARTING", "crash_loop", None),
         (pod(restarts=9, last=exited(2)), "READY", None, None),
-        (pod(deletionTimestamp="2026-01-01T11:59:01Z"), "READY", "deleted", None),
-        (pod(deletionTimestamp="2026-01-01T11:59:00Z"), "ENDED", "node_lost", 1),
+        (pod({"running": {}}, restarts=1, last=exited()), "STARTING", "not_ready", None),
+        (pod(at="2026-01-01T11:59:01Z"), "READY", "deleted", None),
+        (pod(at="2026-01-01T11:59:00Z"), "ENDED", "node_lost", 1),
+        # A container's own policy outranks the pod's.
+        (pod(exited(42), policy="Never", spec=restarts_on("In")), "STARTING", "crash_loop", 42),
+        (pod(exited(41), policy="Never", spec=restarts_on("In")), "ENDED", "crashed", 41),
+        (pod(exited(41), policy="Never", spec=restarts_on("NotIn")), "STARTING", "crash_loop", 41),
+        (pod(exited(1), spec={"restartPolicy": "Never"}), "ENDED", "crashed", 1),
     ],
 )
 def test_what_a_status_means(given, stage, reason, exit_code):
@@ -52,55 +88,128 @@ def test_what_a_status_means(given, stage, reason, exit_code):
     assert state.exit_code == exit_code
 
 
+CREATING = pod(waiting("ContainerCreating"), "Pending", status={"podIP": None})
+BACKING_OFF = pod(waiting("ImagePullBackOff"), "Pending")
+HOOK_FAILED = pod(waiting("PostStartHookError"), spec=HOOK, last=exited(143))
+VAGUE = "FailedMount Unable to attach or mount volumes: timed out"
+
+
+@pytest.mark.parametrize(
+    ("given", "lines", "reason", "words"),
+    [
+        (CREATING, ["FailedMount no key", "SuccessfulAttachVolume"], "volume", "no key"),
+        (CREATING, ["FailedMount no key", VAGUE], "volume", "no key"),
+        (CREATING, ["FailedAttachVolume Multi-Attach", VAGUE], "volume", "Multi-Attach"),
+        (CREATING, ["FailedAttachVolume", VAGUE, "SuccessfulAttachVolume"], "slow", ""),
+        (CREATING, ["FailedMount", "Pulling image"], "downloading", "image"),
+        (CREATING, ["FailedMount", "VolumePermissionChangeInProgress"], "slow", "Permission"),
+        (CREATING, ["FailedMount", "FailedCreatePodSandBox no IP"], "network", "no IP"),
+        (CREATING, ["FailedScheduling", "Scheduled"], "slow", ""),
+        (BACKING_OFF, ["Pulling", "Failed", "BackOff"], "image_pull", "ImagePullBackOff"),
+        (BACKING_OFF, ["Failed", "BackOff", "Pulling"], "downloading", ""),
+        (BACKING_OFF, ["Failed", "Pulling", "Pulled"], "slow", ""),
+        (HOOK_FAILED, ["Started", "FailedPostStartHook"], "hook_failed", "postStart"),
+        (HOOK_FAILED, ["FailedPostStartHook", "Started"], "initializing", "postStart"),
+        (pod(waiting("CreateContainerError", "context deadline exceeded")), [], "slow", "context"),
+        (pod(waiting("CreateContainerError", "no command")), [], "missing_config", "no command"),
+    ],
+)
+def test_the_most_telling_cause_that_still_holds(given, lines, reason, words):
+    why = read_pod(given, NOON, events=events(*lines)).why
+    assert why.reason.value == reason
+    assert words in why.detail
+
+
+def test_what_only_events_can_tell_from_work():
+    assert [may_hide_work(p) for p in (BACKING_OFF, HOOK_FAILED)] == [True, True]
+    assert not may_hide_work(pod(waiting(), last=exited()))
+
+
+SELECTOR = "2 node(s) didn't match Pod's node affinity/selector"
+ZONE = "1 node(s) had volume node affinity conflict"
+
+
+@pytest.mark.parametrize(
+    ("verdict", "lines", "reason", "words"),
+    [
+        (f"1 Insufficient cpu, {SELECTOR}", [], "unschedulable", "Insufficient cpu"),
+        (f"1 node(s) had untolerated taint(s), {SELECTOR}", [], "scheduling_failed", "taint"),
+        (f"{ZONE}, {SELECTOR}", [], "storage", ZONE),
+        (f"1 Insufficient memory, {ZONE}", [], "scheduling_failed", ZONE),
+        ("1 Too many pods", ["TriggeredScaleUp 1->2"], "scaling_up", "1->2"),
+        (
+            "1 Too many pods",
+            ["TriggeredScaleUp", "FailedScaleUp out of stock"],
+            "unschedulable",
+            "Too many pods. FailedScaleUp: out of stock",
+        ),
+    ],
+)
+def test_why_a_pod_has_no_node(verdict, lines, reason, words):
+    message = f"0/3 nodes are available: {verdict}. preemption: 3 Insufficient cpu."
+    conditions = [{"type": "PodScheduled", "status": "False", "message": message}]
+    given = {"metadata": {"uid": "u"}, "status": {"phase": "Pending", "conditions": conditions}}
+    why = read_pod(given, NOON, events=events(*lines)).why
+    assert why.reason.value == reason
+    assert words in why.detail
+
+
+def test_a_step_that_failed_once_and_then_passed_is_not_blamed():
+    steps = {"initContainerStatuses": [container("setup", exited(0), 1, last=exited(3))]}
+    assert read_pod(pod(waiting("PodInitializing"), status=steps), NOON).why.reason is Reason.SLOW
+    assert "notebook" in read_pod(pod(exited(2), "Failed", status=steps), NOON).why.detail
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"), [("2147483648", "2 GiB"), ("536870912", "512 MiB"), ("32Mi", "32 MiB")]
+)
+def test_a_memory_kill_names_the_limit(limit, words):
+    given = pod(exited(137, reason="OOMKilled"), spec={"resources": {"limits": {"memory": limit}}})
+    assert read_pod(given, NOON).last_crash.sentence.endswith(f"Its limit was {words}.")
+
+
 def test_old_restarts_do_not_count_towards_a_loop():
     state, stages = None, []
     for restarts, minutes in [(7, 30), (8, 0), (9, 0), (10, 0)]:
         state = read_pod(pod(exited(minutes=minutes), restarts=restarts), NOON, state)
         stages.append(state.stage)
-    assert stages == [Stage.RESTARTING] * 3 + [Stage.LOOPING]
+    assert stages == [Stage.STARTING] * 3 + [Stage.LOOPING]
 
 
 def test_a_containers_output_is_never_quoted():
-    hook = {"waiting": {"reason": "PostStartHookError", "message": "hunter2"}}
-    logged = exited(message="hunter2", reason="Error")
-    probe = [{"type": "Warning", "reason": "Unhealthy", "message": "hunter2"}]
+    hook, logged = waiting("PostStartHookError", "hunter2"), exited(message="hunter2")
+    output = events("Unhealthy hunter2", "FailedPostStartHook hunter2")
     for given in (pod(hook, last=logged), pod(hook), pod(logged), pod(logged, phase="Failed")):
-        assert "hunter2" not in refined(read_pod(given, NOON).why, probe).for_user
+        assert "hunter2" not in read_pod(given, NOON, events=output).why.detail
+
+
+def test_a_crashs_last_lines_are_bounded_and_hold_no_secret():
+    log = "\n".join([*["x" * 500] * 20, "cannot log in with hunter2-hunter2"])
+    given = pod(exited(message=log), spec={"env": [{"name": "A", "value": "hunter2-hunter2"}]})
+    lines = read_pod(given, NOON).last_lines
+    assert lines[-1] == "cannot log in with [hidden]"
+    assert len("".join(lines)) < 2100
 
 
 def test_the_clusters_words_are_one_bounded_line():
-    waiting = {"waiting": {"reason": "ErrImagePull", "message": "a\nb\x1b[2J" + "c" * 9000}}
-    message = read_pod(pod(waiting), NOON).why.for_user
-    assert message.isprintable()
-    assert len(message) < 600
+    detail = read_pod(pod(waiting("ErrImagePull", "a\nb\x1b[2J" + "c" * 9000)), NOON).why.detail
+    assert detail.isprintable()
+    assert len(detail) < 410
 
 
-@pytest.mark.parametrize(
-    ("events", "reason"),
-    [
-        (["FailedMount", "Scheduled"], Reason.VOLUME),
-        (["FailedMount", "Pulling"], Reason.SLOW),
-        (["FailedScheduling", "Scheduled"], Reason.SLOW),
-    ],
-)
-def test_only_the_latest_event_explains_a_wait(events, reason):
-    events = [{"type": "Warning", "reason": name, "message": "m"} for name in events]
-    assert refined(Why(Reason.SLOW), events).reason is reason
+def test_every_reason_has_a_sentence():
+    assert set(SENTENCES) == set(Reason)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_any_status_can_be_read(seed):
     rng, state = random.Random(seed), None
+    reasons = ["Pulling", "Started", "Failed", "FailedMount", "Evicted", "FailedPostStartHook"]
     for _ in range(500):
-        status = random_status(rng)
-        state = read_pod({"metadata": {"uid": "u"}, "status": status}, NOON, state)
+        status, some = random_status(rng), events(*rng.sample(reasons, rng.randrange(3)))
+        state = read_pod({"metadata": {"uid": "u"}, "status": status}, NOON, state, some)
         if status.get("phase") in ("Failed", "Succeeded"):
             assert state.stage is Stage.ENDED
         if state.is_dead:
             assert state.exit_code is not None
-            assert state.why.for_user
-
-
-def test_a_container_that_runs_again_after_one_failure_is_no_crash_loop():
-    given = pod({"running": {"startedAt": "2026-01-01T11:00:00Z"}}, restarts=1, last=exited())
-    assert read_pod(given, NOON).why.reason is Reason.NOT_READY
+        assert state.stage is Stage.READY or state.why.sentence
