@@ -20,6 +20,8 @@ class Case:
     #: The method of `Cluster` to call on the pod, once its lines match `when`.
     action: str | None = None
     when: str = "Ready"
+    #: The method of `Cluster` that gives the spec of a claim, which is named as the pod is.
+    claim: str | None = None
 
 
 def shell(script: str) -> Object:
@@ -57,6 +59,15 @@ def _leaves_a_lost_node_after(seconds: int) -> Object:
     return {"tolerations": [{"key": key, **toleration} for key in keys]}
 
 
+def _post_start(script: str) -> Object:
+    return {"lifecycle": {"postStart": {"exec": {"command": ["sh", "-c", script]}}}}
+
+
+def _with_home(until: str, claim: str | None) -> Case:
+    home = {"name": "home", "persistentVolumeClaim": {"claimName": "POD_NAME"}}
+    return Case(until, {"volumeMounts": mounts("home")}, {"volumes": volumes(home)}, claim=claim)
+
+
 TOO_BIG = {"resources": {"requests": {"cpu": "10000"}}}
 
 FAILED_STARTS = {
@@ -72,6 +83,26 @@ FAILED_STARTS = {
         {"volumes": volumes({"name": "course", "configMap": {"name": "course-files"}})},
     ),
     "unschedulable": Case("FailedScheduling", TOO_BIG),
+    "no_matching_node": Case("FailedScheduling", spec={"nodeSelector": {"gpu": "none-such"}}),
+    "gated": Case("Pending", spec={"schedulingGates": [{"name": "example.org/queue"}]}),
+    "no_scheduler": Case("Pending", spec={"schedulerName": "none-such"}),
+    "missing_claim": _with_home("FailedScheduling", None),
+    "missing_storage_class": _with_home("ProvisioningFailed", "claim_of_no_class"),
+    "no_provisioner": _with_home("ExternalProvisioning", "claim_that_nobody_provisions"),
+    "volume_in_another_zone": _with_home("FailedScheduling", "claim_in_another_zone"),
+    "post_start_exit_0": Case(
+        "Succeeded", server(exit_code_on_stop=0) | _post_start("sleep 2; false")
+    ),
+    "failing_init_with_sidecar": Case(
+        "Failed",
+        spec={
+            "restartPolicy": "Never",
+            "initContainers": [
+                {"name": "helper", "restartPolicy": "Always", **server()},
+                {"name": "setup", **shell("sleep 2; exit 3")},
+            ],
+        },
+    ),
     "failing_init": Case(
         "setup=waiting:CrashLoopBackOff,restarts:2",
         spec={"initContainers": [{"name": "setup", **shell("exit 3")}]},
@@ -96,6 +127,15 @@ GOOD_STARTS = {
     "late_secret": Case(
         "Ready", _secret_in_env("late"), action="create_secret", when="CreateContainerConfigError"
     ),
+    "slow_second_hook": Case("Ready", _post_start(f"{FIRST_TIME} exit 1; sleep 20")),
+    "resized": Case(
+        r"restarts:1\S* Ready",
+        {
+            "resources": {"limits": {"memory": "32Mi"}},
+            "resizePolicy": [{"resourceName": "memory", "restartPolicy": "RestartContainer"}],
+        },
+        action="resize",
+    ),
     "exit_0": Case("Succeeded", server("exit 0"), action="cue"),
     "exit_0_with_sidecar": Case(
         "notebook=terminated",
@@ -118,6 +158,12 @@ GOOD_STARTS = {
     "evicted_for_storage": Case(
         "Failed",
         server("head -c 3000000 /dev/zero > /scratch/big"),
+        {"volumes": volumes(scratch_limit="1Mi")},
+        action="cue",
+    ),
+    "evicted_for_storage_exit_0": Case(
+        "Succeeded|Failed",
+        server("head -c 3000000 /dev/zero > /scratch/big", exit_code_on_stop=0),
         {"volumes": volumes(scratch_limit="1Mi")},
         action="cue",
     ),

@@ -1,5 +1,6 @@
 """A namespace of our own on someone's cluster, the stories of its pods, and ways to upset them."""
 
+import json
 import re
 import secrets
 import subprocess
@@ -18,6 +19,7 @@ from .options import Options
 
 GRACE_SECONDS = 2
 PATIENCE = 300
+STORAGE = {"accessModes": ["ReadWriteOnce"]}
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -33,6 +35,7 @@ class Cluster(Service):
         self.client = cleanup.enter_context(Client.from_kubeconfig(self.options.kubeconfig))
         self.node = self.options.node or self._any_node()
         self.client.create_namespace(self.namespace)
+        self._undo = cleanup.enter_context(ExitStack())
         cleanup.callback(self._delete_namespace)
         # Only pods that rank below the default can be preempted by ours.
         priority = {
@@ -89,9 +92,20 @@ class Cluster(Service):
             spec["priorityClassName"] = self.namespace
         if self.options.node:
             spec["affinity"] = _on_node(self.node)
-        return spec
+        return json.loads(json.dumps(spec).replace("POD_NAME", pod_name(name)))
+
+    def create_claim(self, name: str) -> None:
+        if describe_claim := CASES[name].claim:
+            spec = STORAGE | {"resources": {"requests": {"storage": "1Mi"}}}
+            spec |= getattr(self, describe_claim)()
+            claim = {"metadata": {"name": pod_name(name)}, "spec": spec}
+            claim = self.client.post(f"{self._path}/persistentvolumeclaims", claim)
+            if "volumeName" in spec:
+                path = objects.object_path(claim)
+                wait_for(lambda: self.client.get(path)["status"]["phase"] == "Bound", "the claim")
 
     def create_pod(self, name: str) -> None:
+        self.create_claim(name)
         self.client.create(objects.pod(self.namespace, pod_name(name)) | {"spec": self.spec(name)})
 
     def pod(self, name: str) -> Object | None:
@@ -114,7 +128,37 @@ class Cluster(Service):
             self.history.add(pod_name(name), action=case.action)
             getattr(self, case.action)(self.pod(name))
 
+    # Claims
+
+    def claim_of_no_class(self) -> Object:
+        return {"storageClassName": "none-such"}
+
+    def claim_that_nobody_provisions(self) -> Object:
+        fields = {"provisioner": "example.org/none", "volumeBindingMode": "WaitForFirstConsumer"}
+        path = "/apis/storage.k8s.io/v1/storageclasses"
+        return {"storageClassName": self._create_for_cluster(path, fields)}
+
+    def claim_in_another_zone(self) -> Object:
+        zone = {"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["none-such"]}
+        spec = STORAGE | {
+            "capacity": {"storage": "1Mi"},
+            "csi": {"driver": "none.example.org", "volumeHandle": "none"},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [zone]}]}},
+        }
+        name = self._create_for_cluster("/api/v1/persistentvolumes", {"spec": spec})
+        return {"storageClassName": "", "volumeName": name}
+
+    def _create_for_cluster(self, path: str, fields: Object) -> str:
+        self.client.post(path, {"metadata": {"name": self.namespace}, **fields})
+        self._undo.callback(self.client.delete, f"{path}/{self.namespace}")
+        return self.namespace
+
     # Actions
+
+    def resize(self, pod: Object) -> None:
+        pod["spec"]["containers"][0]["resources"]["limits"]["memory"] = "64Mi"
+        pod["spec"]["containers"][0]["resources"]["requests"]["memory"] = "64Mi"
+        self.client.put(f"{pod_path(pod)}/resize", pod)
 
     def cue(self, pod: Object) -> None:
         """Tell the container to go on. An annotation needs no way into the pod's network."""

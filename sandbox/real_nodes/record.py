@@ -26,7 +26,7 @@ STATUS_NOISE = {
 }
 EVENT_NOISE = ("apiVersion", "kind", "reportingInstance")
 POD_METADATA = ("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds")
-POD_SPEC = ("restartPolicy", "terminationGracePeriodSeconds", "nodeName")
+POD_SPEC = ("restartPolicy", "terminationGracePeriodSeconds", "nodeName", "schedulingGates")
 
 
 def _only(obj: Object, *keys: str) -> Object:
@@ -44,15 +44,22 @@ def _cut_down(step: Object) -> Object:
         case {"pod": pod}:
             spec = _only(pod["spec"], *POD_SPEC)
             for kind in sorted({"containers", "initContainers"} & set(pod["spec"])):
-                spec[kind] = [_only(c, "name", "image") for c in pod["spec"][kind]]
+                spec[kind] = [_only(c, "name", "image", "restartPolicy") for c in pod["spec"][kind]]
+            if claims := [v for v in pod["spec"]["volumes"] if "persistentVolumeClaim" in v]:
+                spec["volumes"] = claims
+            if pod["spec"]["schedulerName"] != "default-scheduler":
+                spec["schedulerName"] = pod["spec"]["schedulerName"]
             metadata, status = _only(pod["metadata"], *POD_METADATA), _without_noise(pod["status"])
             return {"pod": {"metadata": metadata, "spec": spec, "status": status}}
         case {"event": event}:
+            about = event["involvedObject"]
             return {
                 "event": {
                     **{k: v for k, v in event.items() if v and k not in EVENT_NOISE},
                     "metadata": _only(event["metadata"], "name"),
-                    "involvedObject": _only(event["involvedObject"], "uid", "fieldPath"),
+                    "involvedObject": _only(about, "uid", "fieldPath")
+                    if about["kind"] == "Pod"
+                    else _only(about, "kind"),
                 }
             }
     return _only(step, "action", "gone")
