@@ -29,9 +29,18 @@ FAILED_STARTS = {
     "missing_secret": Failure("missing_config", "course-keys"),
     "missing_volume": Failure("volume", "course-files"),
     "unschedulable": Failure("unschedulable", "Insufficient cpu"),
+    "no_matching_node": Failure("no_matching_node", "affinity/selector"),
+    "gated": Failure("queued", "example.org/queue"),
+    "no_scheduler": Failure("unscheduled", "never given a machine.*scheduler none-such"),
+    "missing_claim": Failure("storage", 'persistentvolumeclaim "jupyter-missing-claim" not found'),
+    "missing_storage_class": Failure("storage", 'storageclass.*"none-such" not found'),
+    "no_provisioner": Failure("provisioning", "never given a machine.*example.org/none"),
+    "volume_in_another_zone": Failure("storage", "[Vv]olume('s)? node affinity"),
+    "post_start_exit_0": Failure("hook_failed", "postStart hook", waits=False),
+    "failing_init_with_sidecar": Failure("crashed", r"setup.*\b3\b", waits=False),
     "failing_init": Failure("crash_loop", r"setup.*\b3\b"),
     "bad_command": Failure("crash_loop", r"\b128\b"),
-    "failing_post_start": Failure("crash_loop", r"\b143\b|PostStart"),
+    "failing_post_start": Failure("hook_failed", "postStart hook"),
     "rejected": Failure("rejected", "cpu", waits=False),
     "deadline_in_init": Failure("deadline", "deadline", waits=False),
     "deleted_while_starting": Failure("deleted", "deleted", waits=False),
@@ -45,9 +54,10 @@ DEATHS = {
     "evicted": "evicted",
     "preempted": "preempted",
     "evicted_for_storage": "evicted",
+    "evicted_for_storage_exit_0": "evicted",
     "node_lost": "node_lost",
 }
-RESTARTS = {"crash": "crashed", "out_of_memory": "out_of_memory", "node_reboot": "crashed"}
+RESTARTS = {"crash": "crashed", "out_of_memory": "out_of_memory", "node_reboot": "node_lost"}
 
 # Zero to JupyterHub's defaults, except that no periodic poll or check of the routes ever comes.
 CONFIG = """\

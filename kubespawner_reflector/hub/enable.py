@@ -10,9 +10,8 @@ from traitlets.config import Config
 from traitlets.log import get_logger
 
 from .announce import announce
-from .base import ReflectorBase
 from .config import find_subclass, resolve, setting
-from .spawner import ReflectorMixin, ReflectorSpawner
+from .spawner import ReflectorSpawner
 from .upstream.compatibility import require_compatible_kubespawner
 
 
@@ -41,15 +40,10 @@ def named_spawner(c: Config) -> type:
 
 
 @cache
-def _with_plugin(spawner_class: type) -> type[ReflectorMixin]:
-    if issubclass(spawner_class, ReflectorMixin):
-        return spawner_class
-    if spawner_class is KubeSpawner:
+def _with_plugin(site: type) -> type[ReflectorSpawner]:
+    if issubclass(site, ReflectorSpawner):
+        return site
+    if site is KubeSpawner:
         return ReflectorSpawner
-    site_classes = spawner_class.__mro__[: spawner_class.__mro__.index(KubeSpawner)]
-    # Our guards go around the site's methods, and our reflectors and events beneath its overrides.
-    return type(
-        f"{spawner_class.__name__}WithReflector",
-        (ReflectorSpawner, *site_classes, ReflectorBase),
-        {"__module__": spawner_class.__module__},
-    )
+    name = f"{site.__name__}WithReflector"
+    return type(name, (site, ReflectorSpawner), {"__module__": site.__module__})

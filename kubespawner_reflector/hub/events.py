@@ -1,41 +1,66 @@
-"""The events of one spawn. `progress()` keeps an index into this list, so it only grows."""
+"""The events of one spawn."""
 
 from __future__ import annotations
 
-from ..kinds import ResumingEventReflector, in_order
-from ..watch import Object
+import time
+
+from ..kinds import in_order
+from ..pods.fields import seconds
+from ..pods.text import safe_text
+from ..watch import Engine, Object
+
+# The kubelet's own limit.
+LONGEST_MESSAGE = 1024
+MOST_SHOWN = 250
+
+
+def made_safe(event: Object, pod: Object | None) -> Object:
+    return event | {"message": safe_text(event["message"], pod, LONGEST_MESSAGE)}
 
 
 class SpawnEvents:
-    def __init__(self) -> None:
-        self._events: list[Object] = []
-        self._taken: set[str] = set()
-        self._earlier: dict[str, str] = {}
-        self._key: str | None = None
-        self._uid = ""
-        self._created = ""
+    def __init__(self, engine: Engine | None, key: str) -> None:
+        #: Each as it first was. `progress()` keeps an index into this list, so it only grows.
+        self.shown: list[Object] = []
+        #: Each as it is now, by its key.
+        self._latest: dict[str, Object] = {}
+        self._seen: dict[str, str] = engine.about(key) if engine else {}
+        # An event's time is in whole seconds.
+        self._began = None if engine and engine.status.is_synced else int(time.time())
+        self._pod: Object | None = None
+        self._of_claims: list[Object] = []
 
-    def before_pod(self, reflector: ResumingEventReflector | None, key: str) -> None:
-        """Note what an earlier pod of this name left behind."""
-        self._earlier = reflector.engine.about(key) if reflector else {}
+    def update(self, engine: Engine, key: str, pod: Object | None) -> bool:
+        """`pod` is the spawn's, once that is known. Returns whether there is news."""
+        self._pod = pod or self._pod
+        news = {}
+        for name, version in engine.about(key).items():
+            if self._seen.get(name) != version and self._is_ours(event := engine.objects[name]):
+                self._seen[name], news[name] = version, event
+        firsts = in_order(event for name, event in news.items() if name not in self._latest)
+        room = max(0, MOST_SHOWN - len(self.shown))
+        self.shown += [made_safe(event, self._pod) for event in firsts[:room]]
+        self._latest |= news
+        return bool(news)
 
-    def follow_pod(self, key: str, uid: str, created: str) -> None:
-        self._key, self._uid, self._created = key, uid, created
+    def update_claims(self, events: list[Object]) -> list[str]:
+        """Returns a line about each, for the progress page."""
+        self._of_claims = events or self._of_claims  # a list may have failed
+        return [
+            f"[{event['type']}] Storage {event['involvedObject']['name']}: "
+            + safe_text(event["message"], self._pod)
+            for event in events
+        ]
 
-    def read(self, reflector: ResumingEventReflector | None) -> list[Object]:
-        if reflector and self._key and len(self._events) < reflector.max_events_per_pod:
-            unseen = {
-                name: reflector.resources[name]
-                for name, version in reflector.engine.about(self._key).items()
-                if name not in self._taken and version != self._earlier.get(name)
-            }
-            ours = {name: event for name, event in unseen.items() if self._is_ours(name, event)}
-            self._taken.update(ours)
-            self._events += in_order(ours.values())
-        return list(self._events)
+    def about(self, uid: str | None) -> list[Object]:
+        """For reading the pod. A site may start another, if the first fails."""
+        events = self._latest.values()
+        own = in_order(e for e in events if e["involvedObject"].get("uid") in (uid, None))
+        return own + self._of_claims
 
-    def _is_ours(self, name: str, event: Object) -> bool:
+    def _is_ours(self, event: Object) -> bool:
         if uid := event["involvedObject"].get("uid"):
-            return bool(uid == self._uid)
-        # Without a uid: it has recurred since, or is no older than the pod by the server's clock.
-        return name in self._earlier or event["metadata"]["creationTimestamp"] >= self._created
+            return bool(self._pod and uid == self._pod["metadata"]["uid"])
+        # Such as a hook's, from before there was a pod.
+        times = (event["metadata"]["creationTimestamp"], event["lastTimestamp"])
+        return self._began is None or max(map(seconds, filter(None, times))) >= self._began

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import time
 from functools import partial
+from logging import ERROR, WARNING
 from weakref import WeakValueDictionary
 
+from ..pods.state import OVERDUE_SECONDS, PodState, Stage
 from ..runtime import shared
 from ..watch import Engine, Gate, Ticket
 from . import report
-from .pod_state import PodState, Stage
 from .pool import Pool
 from .server import Phase, Server
 
@@ -36,9 +37,8 @@ class Monitor:
 
     def add(self, server: Server) -> None:
         self.servers[server.key] = server
-        reflector = server.spawner.pod_reflector
-        if reflector and reflector.engine.status.is_synced:
-            self._on_change(reflector.engine, server.key)
+        if (engine := server.cache()) and engine.status.is_synced:
+            self._on_change(engine, server.key)
 
     def remove(self, server: Server) -> None:
         if self.servers.get(server.key) is server:
@@ -52,20 +52,16 @@ class Monitor:
         if pod and before and pod.uid == before.uid and not pod.is_terminating:
             _report_trouble(server, before, pod)
 
-        if pod is None or pod.is_dead:
-            self._queue_poll(server)
-        elif pod.overdue_at:  # no change will come from a lost node
-            delay = max(1, pod.overdue_at - time.time())
-            asyncio.get_running_loop().call_later(delay, self._on_change, engine, key)
-        elif pod.stage is Stage.READY and before and pod != before:  # perhaps at a new address
-            self._queue_poll(server)
-
-    def _queue_poll(self, server: Server) -> None:
-        # A poll before the Hub has added its callback would end the Hub's polling, and no more.
-        if server.has_poll_callback:
+        has_moved = (
+            pod and pod.stage is Stage.READY and (pod.uid, pod.ip) != (server.uid, server.ip)
+        )
+        if pod is None or pod.is_dead or has_moved:
             if server not in self._needs_poll:
                 self._pool.start(self._take_turns(server))
             self._needs_poll[server] = True
+        if pod and pod.grace_ends and not pod.is_dead:  # no change will come from a lost node
+            delay = max(1, pod.grace_ends + OVERDUE_SECONDS - time.time())
+            asyncio.get_running_loop().call_later(delay, self._on_change, engine, key)
 
     async def _take_turns(self, server: Server) -> None:
         """One poll at a time for each server, and one more if its pod changes meanwhile."""
@@ -79,21 +75,18 @@ class Monitor:
 
 
 async def _poll(server: Server) -> None:
-    reflector = server.spawner.pod_reflector
-    if server.phase is not Phase.RUNNING or server.is_stopping or not reflector:
-        return
-    # A poll in the moment after a crash would delete a pod that is about to recover.
-    pod = server.cached_pod(reflector.engine)
-    if pod is None or pod.is_dead or pod.stage is Stage.READY:
+    if server.phase is Phase.RUNNING and not server.is_stopping:
         try:
             await server.spawner.poll_and_notify()
         except Exception:
-            server.spawner.log.exception("Cannot tell the Hub of a change in pod %s", server.key)
+            server.log(
+                ERROR, "Cannot tell the Hub of a change in pod %s", server.key, exc_info=True
+            )
 
 
 def _report_trouble(server: Server, before: PodState, pod: PodState) -> None:
-    log = server.spawner.log
-    if pod.crashes > before.crashes and pod.last_crash and not pod.is_dead:
-        report.restarting(log, server.key, pod.last_crash)
+    if pod.exits > before.exits and pod.last_crash and not pod.is_dead:
+        report.restarting(server, pod.last_crash)
     if pod.is_node_silent and not before.is_node_silent:
-        log.warning("The node of pod %s is not ready. Its server is kept for now.", server.key)
+        text = "The node of pod %s is not ready. Its server is kept for now."
+        server.log(WARNING, text, server.key)

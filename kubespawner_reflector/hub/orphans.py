@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from urllib.parse import urlparse
 from weakref import WeakSet
 
+from ..pods.state import Stage, read_pod
 from ..runtime import shared
 from ..watch import Absent, Engine, Object, Pacer, failure_of, printable
 from . import report
 from .monitor import Monitor
-from .pod_state import Stage, read_pod
 from .pool import Pool, reflectors
 from .server import Server
-from .upstream import view
+from .upstream import api, view
 
 UNCLAIMED_SECONDS = 120
 SCAN_SECONDS = 10
@@ -75,7 +75,8 @@ class Orphans:
             spawner = server.spawner
             namespace = None if spawner.enable_user_namespaces else spawner.namespace
             self._hub = HubIdentity(view.api_url(spawner), namespace, dict(spawner.common_labels))
-            self._log, self._api = spawner.log, spawner.api
+            # Its own client would keep the spawner alive.
+            self._log, self._api = spawner.log, api.with_observer(spawner.api, lambda *_: None)
             self._keeps_ended_pods = not spawner.delete_stopped_pods
             self._delete_after = spawner.delete_orphans_after_seconds
         self._servers.add(server)
@@ -128,7 +129,7 @@ class Orphans:
         for server in list(self._servers):
             if server.spawner.pending == "check":
                 return None
-            if server.is_busy or server.spawner.active:
+            if server.has_user_waiting or server.spawner.active:
                 claims.add(server.key)
             await pacer.pace()
         return claims

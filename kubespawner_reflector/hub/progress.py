@@ -1,30 +1,24 @@
-"""Add to a spawn's progress page that the cluster is not answering, and when it is again."""
+"""Add our own plain lines to KubeSpawner's steps on a spawn's progress page."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any
 
-from .server import Server
+from .spawn import LOOK_SECONDS, Spawn
 
 Step = dict[str, Any]
 
-LOOK_SECONDS = 0.5
-_NOTICES = {
-    True: "The cluster is not answering. Your server will start as soon as it is back.",
-    False: "The cluster is answering again.",
-}
 
-
-async def with_outage_notices(
-    server: Server, steps: AsyncIterator[Step]
+async def with_plain_lines(
+    steps: AsyncIterator[Step], active_spawn: Callable[[], Spawn | None]
 ) -> AsyncGenerator[Step, None]:
-    # With events turned off, KubeSpawner's steps end at once, and the notices go on alone.
+    # With events turned off, KubeSpawner's steps end at once, and ours go on alone.
     next_step: asyncio.Future[Step | None] | None = asyncio.ensure_future(anext(steps, None))
-    was_out = False
+    told = 0
     try:
-        while next_step or server.active_spawn:
+        while next_step or active_spawn():
             if next_step is None:
                 await asyncio.sleep(LOOK_SECONDS)
             elif (await asyncio.wait([next_step], timeout=LOOK_SECONDS))[0]:
@@ -32,9 +26,9 @@ async def with_outage_notices(
                 if step is not None:
                     yield step
                     next_step = asyncio.ensure_future(anext(steps, None))
-            if (spawn := server.active_spawn) and bool(spawn.outage) != was_out:
-                was_out = not was_out
-                yield {"message": _NOTICES[was_out]}
+            while (spawn := active_spawn()) and told < len(spawn.timeline.lines):
+                told += 1
+                yield {"message": spawn.timeline.lines[told - 1]}
     finally:
         if next_step and next_step.cancel():
             await asyncio.wait([next_step])

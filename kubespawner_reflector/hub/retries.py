@@ -1,4 +1,4 @@
-"""See one of KubeSpawner's requests through an outage. The caller sets the time limit."""
+"""See one of KubeSpawner's requests through an outage. No site's code runs inside a try."""
 
 from __future__ import annotations
 
@@ -6,81 +6,163 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from ..watch import Backoff, Failure, Ticket, failure_of
+from ..pods.reasons import Reason, Why
+from ..pods.text import safe_text
+from ..watch import Absent, Answer, Backoff, Failure, Object, RequestFailed, Ticket, failure_of
 from .server import Server
 from .setbacks import Setback, is_outage, setback_of
-from .upstream.workarounds import observed_request
+from .upstream import api, view
+from .upstream.spawn_errors import SpawnFailed, SpawnRefused, SpawnTimedOut
 
 FIRST_DELAY, LONGEST_DELAY = 0.25, 5.0
+# The API server itself gives up on a request after this long.
+LONGEST_REQUEST = 60
 # A right that was only just granted, as by a hook, takes a moment to apply.
 RIGHTS_SECONDS = 1.5
 # An API server that is starting refuses everyone until it has its roles, and its webhooks answer.
 STARTUP_SECONDS = 10.0
 
+#: For how long a user's request is retried while the API server answers others.
+PATIENCE = {
+    Setback.NO_ANSWER: math.inf,
+    Setback.NOT_YET: 30.0,
+    Setback.SERVER_ERROR: STARTUP_SECONDS,
+    Setback.NO_RIGHTS: RIGHTS_SECONDS,
+    Setback.WEBHOOK_DOWN: RIGHTS_SECONDS,
+}
+_REASONS = {
+    Setback.QUOTA: Reason.QUOTA,
+    Setback.SERVER_ERROR: Reason.API_ERROR,
+    Setback.NO_ANSWER: Reason.SLOW,
+}
+
+#: Takes the seconds that it may last. False is KubeSpawner's word for "try again".
+Attempt = Callable[[int], Awaitable[Any]]
+
 
 class Retries:
-    def __init__(self, server: Server, is_for_spawn: bool) -> None:
-        #: Why the request under way has not been answered.
-        self.outage: Failure | None = None
-        #: The exception of the last request that was refused.
-        self.refusal: BaseException | None = None
-        #: Whether the last request was refused, and no attempt at it can have taken effect.
-        self.was_only_refused = False
-        #: The pod that the last request created, if it went through `spawner.api`.
-        self.created_pod: Any = None
-        self._server = server
-        self._is_for_spawn = is_for_spawn
+    def __init__(
+        self,
+        server: Server,
+        *,
+        manifest: Any = None,
+        key: str | None = None,
+        patience: Mapping[Setback, float] = PATIENCE,
+        is_called_off: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`key` is the pod that the request is about, if that is not the server's."""
+        #: What holds the request up.
+        self.why: Why | None = None
+        self._server, self._manifest, self._key = server, manifest, key or server.key
+        self._patience, self._is_called_off = patience, is_called_off
+        self._backoff = Backoff(FIRST_DELAY, LONGEST_DELAY, random.Random())
+        self._failing_since, self._met_outage, self._may_have_worked = math.inf, False, False
 
-    async def run(self, attempt: Callable[[], Awaitable[Any]], is_question: bool = False) -> Any:
-        """Unless it is the answer to a question, False is KubeSpawner's word for "try again".
-
-        We do that here, since KubeSpawner's own time for it may have passed during an outage.
-        """
-        backoff = Backoff(FIRST_DELAY, LONGEST_DELAY, random.Random())
-        refused_at, met_outage, is_retry = math.inf, False, False
-        self.was_only_refused = False
+    async def run(
+        self,
+        attempt: Attempt,
+        timeout: int,
+        *,
+        is_question: bool = False,
+        has_worked: Callable[[Object], bool] = lambda pod: False,
+    ) -> Any:
+        """`has_worked` knows a pod that a try has made, though its answer was late or lost."""
+        prompt_until = time.monotonic() + timeout
         while True:
-            with observed_request(self._server.spawner, is_retry) as request:
-                try:
-                    result, error = await attempt(), None
-                except Exception as raised:
-                    if failure_of(raised) is None:
-                        raise
-                    result, error = False, raised
-            is_done = error is None and (result is not False or is_question)
-            # KubeSpawner keeps some errors to itself.
-            cause = error or request.error
-            failure = failure_of(cause) if cause else None
-            now = time.monotonic()
+            self._require_wanted()
+            result, error = await self._try(attempt, timeout)
+            if error is None:
+                self._hold_up(None)
+                # After a delay, the caller's own time for trying again may have passed.
+                if result is not False or is_question or time.monotonic() < prompt_until:
+                    return result
+                await self._pause()
+                continue
 
-            # KubeSpawner takes any 404 for "gone", also a gateway's.
-            if is_done and not (failure and failure.code == 404 and is_outage(failure)):
-                self.outage, self.created_pod = None, request.created_pod
-                return result
-            self.outage = failure if failure and is_outage(failure) else None
-            if self.outage:
-                refused_at, met_outage = math.inf, True
-            elif cause and failure and (error or failure.code not in (404, 409)):
-                refused_at = min(refused_at, now)
-                if now - refused_at >= self._patience_with(failure, met_outage):
-                    self.refusal, self.was_only_refused = cause, not met_outage
-                    raise cause
+            failure = error.failure if isinstance(error, RequestFailed) else failure_of(error)
+            assert failure
+            setback = self._note(error, failure)
+            if self._may_have_worked and await self._look(setback, has_worked):
+                self._hold_up(None)
+                return True
+            self._require_patience(setback, error)
+            if self.why and self.why.reason is Reason.SLOW and not failure.code:
+                timeout = max(timeout, min(2 * timeout, LONGEST_REQUEST))
+            await self._pause(failure.retry_after)
 
-            is_retry = True
-            await asyncio.sleep(backoff.next_delay(now) + (failure.retry_after if failure else 0))
-            async with self._server.pool.retries.enter(Ticket(urgent=self._is_for_spawn)):
-                pass
+    async def _try(self, attempt: Attempt, timeout: int) -> tuple[Any, Exception | None]:
+        request = api.Request(self._may_have_worked)
+        try:
+            with api.observed(request), view.request_timeout(self._server.spawner, timeout):
+                result = await attempt(timeout)
+        except api.Withheld as withheld:
+            return False, withheld.error
+        except (*api.REQUEST_ERRORS, RequestFailed) as error:
+            if request.is_over:
+                raise
+            return False, error
+        finally:
+            request.is_over = True  # a connection keeps a copy of the context
+        return result, asyncio.TimeoutError() if request.has_timed_out else None
 
-    def _patience_with(self, refusal: Failure, met_outage: bool) -> float:
-        """For how long a refusal is retried. A user waits for a spawn, but a deletion must last."""
-        setback = setback_of(refusal)
-        if setback not in (Setback.NO_RIGHTS, Setback.WEBHOOK_DOWN):
-            return 0
-        if self._is_for_spawn:
-            return STARTUP_SECONDS if met_outage else RIGHTS_SECONDS
-        if setback is Setback.WEBHOOK_DOWN:
-            return math.inf
-        return self._server.spawner.k8s_api_request_retry_timeout
+    def _note(self, error: Exception, failure: Failure) -> Setback:
+        setback = Setback.REFUSED if api.is_untrusted(error) else setback_of(failure)
+        self._may_have_worked |= setback.may_be_outage
+        # The failure's own message is cut short, perhaps in the middle of a secret.
+        said = api.status_of(error).get("message")
+        words = f"HTTP {failure.code}: {said}" if said else failure.message
+        about = view.as_object(self._server.spawner, self._manifest)
+        reason = Reason.API_ERROR if api.is_untrusted(error) else _REASONS.get(setback)
+        self._hold_up(Why(reason or Reason.REFUSED, safe_text(words, about)))
+        return setback
+
+    def _hold_up(self, why: Why | None) -> None:
+        self.why = self._server.held_up_by = why
+
+    async def _look(self, setback: Setback, has_worked: Callable[[Object], bool]) -> bool:
+        """Read the pod. It is an outage only if that fails too, and then we wait for its end."""
+        while True:
+            engine = await self._server.engine()
+            if (cached := engine.objects.get(self._key)) and has_worked(cached):
+                return True
+            answer: Answer = await engine.confirm(self._key, urgent=self._server.has_user_waiting)
+            if not isinstance(answer, Absent):
+                self._may_have_worked = False  # if it is not ours, KubeSpawner may replace it
+                return has_worked(answer)
+            if answer is Absent.GONE or not setback.may_be_outage:
+                return False
+            assert self.why
+            self._hold_up(Why(Reason.OUTAGE, self.why.detail))
+            self._failing_since, self._met_outage = math.inf, True
+            if not is_outage(engine.status.failure):  # perhaps only GETs fail
+                return False
+            await self._pause()
+            self._require_wanted()
+
+    def _require_patience(self, setback: Setback, error: Exception) -> None:
+        assert self.why
+        if self.why.reason is Reason.OUTAGE:
+            return
+        patience = self._patience.get(setback, 0)
+        if patience and self._met_outage:
+            patience = max(patience, STARTUP_SECONDS)
+        self._failing_since = min(self._failing_since, time.monotonic())
+        if time.monotonic() - self._failing_since >= patience:
+            message = self._server.give_up(self.why)
+            if hasattr(error, "body"):
+                raise SpawnRefused(self.why, message, error)
+            raise SpawnFailed(self.why, message)
+
+    def _require_wanted(self) -> None:
+        if self._is_called_off():
+            why = self.why or Why(Reason.STOPPED)
+            raise SpawnTimedOut(why, self._server.give_up(why))
+
+    async def _pause(self, extra: float = 0) -> None:
+        """A returning API server must meet no stampede."""
+        await asyncio.sleep(self._backoff.next_delay(time.monotonic()) + extra)
+        async with self._server.pool.retries.enter(Ticket(urgent=self._server.has_user_waiting)):
+            pass

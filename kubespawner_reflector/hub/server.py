@@ -1,134 +1,136 @@
-"""One user's server: its phase, and the pod that it is known to have."""
+"""What we know of one user's server: its phase, and the pod that it has."""
 
 from __future__ import annotations
 
 import enum
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from typing import Any
 
+from ..pods.endings import why_killed
+from ..pods.fields import Events
+from ..pods.reasons import Reason, Why
+from ..pods.state import PodState, read_pod
+from ..pods.text import safe_text
 from ..runtime import shared
 from ..watch import Engine, Object, Version
-from .pod_state import PodState, read_pod
 from .pool import Pool, reflectors
-from .reasons import Reason, Why
-from .upstream.view import Spawner
-
-if TYPE_CHECKING:
-    from .start import Spawn
+from .upstream import view
 
 
 class Phase(enum.Enum):
-    """UNKNOWN -> STARTING -> RUNNING -> STOPPING -> ENDED is the usual way."""
-
-    UNKNOWN = enum.auto()  # as when the Hub has just loaded it, or a stop has failed
+    UNKNOWN = enum.auto()
+    CHECKING = enum.auto()  # a Hub that starts has found it in its database
     STARTING = enum.auto()
-    FAILED = enum.auto()  # the spawn failed, and the Hub will now poll and stop it
-    RUNNING = enum.auto()
-    STOPPING = enum.auto()
-    ENDED = enum.auto()
+    CANCELLED = enum.auto()  # by a stop during its spawn, or by the Hub's own end
+    FAILED = enum.auto()  # the Hub has given up on its spawn, and will stop it
+    RUNNING = enum.auto()  # it has passed the Hub's HTTP check
+    ENDED = enum.auto()  # it has died or was asked to stop, and we have said so
 
 
 class Server:
-    def __init__(self, spawner: Spawner) -> None:
+    def __init__(self, spawner: view.Spawner) -> None:
         self.spawner = spawner
         self.pool = shared(Pool)
-        self.phase = Phase.UNKNOWN
-        #: The pod that we created or last saw alive.
+        self.stops_under_way = 0
+        self.reset(Phase.UNKNOWN)
+
+    def reset(self, phase: Phase) -> None:
+        self.phase = phase
+        #: The pod that we created, or that the API server has shown to have our name.
         self.uid: str | None = None
+        #: The IP that the same evidence gave it.
+        self.ip: str | None = None
+        #: The pod that a stop waits for. In a spawn it may be an earlier one.
+        self.deleted_uid: str | None = None
         #: What the cache last showed under our name. It is kept when the pod has gone.
         self.pod: PodState | None = None
-        #: The latest spawn, until its server is stopped.
-        self.spawn: Spawn | None = None
-        #: What `poll()` answered when it found the pod ended. The Hub asks twice more.
-        self.exit_code: int | None = None
-        #: What that poll saw, before it deleted the pod and the evidence with it.
+        #: Those of that pod, while a spawn or a death needs them.
+        self.events: Events = ()
+        #: What a poll found when it called the server stopped.
         self.why_ended: Why | None = None
         #: All that KubeSpawner's `poll()` depended on, when it last found the pod alive.
         self.last_poll: object = None
-        self._version: Version | None = None
-        #: Whether the Hub would hear of a poll that finds it stopped.
-        self.has_poll_callback = False
-        #: As when the Hub starts. The first list is then newer than this server's pod.
-        self.predates_cache = not any(kind == "pods" for kind, _ in reflectors)
-        self.stop_count = 0
-        self._stops_under_way = 0
-        self._while_busy: ExitStack | None = None
+        #: Whether the proxy has yet to hear of a new address.
+        self.has_moved = False
+        #: What holds up the request under way, or has made us give up.
+        self.held_up_by: Why | None = None
+        self._read_from: tuple[Version, Events] | None = None
 
     @property
     def key(self) -> str:
         return f"{self.spawner.namespace}/{self.spawner.pod_name}"
 
     @property
-    def is_busy(self) -> bool:
-        """Whether a user is waiting for it to start or stop."""
-        return self.phase in (Phase.STARTING, Phase.STOPPING)
-
-    @property
     def is_stopping(self) -> bool:
         """The Hub's stop begins with a poll, before it calls `stop()`."""
-        return self.phase is Phase.STOPPING or self.spawner.pending == "stop"
+        return bool(self.stops_under_way) or self.spawner.pending == "stop"
 
     @property
-    def active_spawn(self) -> Spawn | None:
-        return self.spawn if self.phase is Phase.STARTING else None
+    def has_user_waiting(self) -> bool:
+        return self.phase is Phase.STARTING or self.is_stopping
 
-    @property
-    def is_inside_spawn(self) -> bool:
-        """Whether the running code is part of the spawn in progress."""
-        return self.active_spawn is not None and self.active_spawn.is_caller
+    # Its reflectors
 
-    @property
-    def why_gone(self) -> Why:
-        last = self.pod
-        is_explained = (
-            last and self.uid in (None, last.uid) and (last.is_dead or last.is_terminating)
-        )
-        return last.why if last and last.why and is_explained else Why(Reason.DELETED)
+    def cache(self, kind: str = "pods") -> Engine | None:
+        reflector = reflectors.get(view.reflector_key(self.spawner, kind))
+        return reflector.engine if reflector else None
+
+    async def engine(self, kind: str = "pods") -> Engine:
+        """Starts the reflector if need be. During an outage its cache may be unfilled."""
+        member = self.pool.get(view.reflector_key(self.spawner, kind))
+        status = member.reflector.engine.status if member else None
+        if member and status and status.is_synced and not status.refusal:
+            return member.reflector.engine
+        engine: Engine = (await view.start_watching(self.spawner, kind)).engine
+        return engine
+
+    # Its pod
 
     def read(self, pod: Object) -> PodState:
-        return read_pod(pod, time.time(), self.pod)
+        return read_pod(pod, time.time(), self.pod, self.events)
 
     def cached_pod(self, engine: Engine) -> PodState | None:
         """Decodes the pod only if it has changed, or the passing of time may change its meaning."""
         key = self.key
         if (version := engine.version(key)) is None:
             return None
-        if version != self._version or (self.pod and self.pod.is_terminating):
-            self.pod, self._version = self.read(engine.objects[key]), version
+        if (version, self.events) != self._read_from or (self.pod and self.pod.is_terminating):
+            self.pod, self._read_from = self.read(engine.objects[key]), (version, self.events)
         return self.pod
 
-    def enter(self, phase: Phase) -> None:
-        self.phase = phase
-        if self._while_busy and not self.is_busy:
-            self._while_busy.close()
-        if phase in (Phase.STARTING, Phase.RUNNING):
-            self.exit_code = self.why_ended = None
-        if phase is Phase.STARTING:
-            self.uid = self.pod = self.last_poll = self._version = None
+    def adopt(self, pod: PodState) -> None:
+        self.uid, self.ip = pod.uid, pod.ip
+
+    def note_creation(self, key: str, uid: str | None) -> None:
+        """Without a uid, a pod is about to be made. That voids what was decided about its name."""
+        if uid is None:
+            self.pool.creations.tell(key)
+        if key == self.key:
+            self.uid, self.ip, self.why_ended, self.deleted_uid = uid, None, None, None
 
     @property
-    def while_busy(self) -> ExitStack:
-        """For whatever must be undone when the start or stop is over."""
-        self._while_busy = self._while_busy or ExitStack()
-        return self._while_busy
+    def why_gone(self) -> Why:
+        last = self.pod
+        if last and last.why and self.uid in (None, last.uid) and last.cannot_start:
+            return last.why
+        killed = why_killed(self.events)
+        if killed and killed.reason is not Reason.HOOK_FAILED:
+            return Why(killed.reason, safe_text(killed.detail))
+        return Why(Reason.DELETED)
 
-    def give_priority(self, engine: Engine) -> None:
-        if self.is_busy:
-            self.while_busy.enter_context(engine.priority())
+    # Words
 
-    @contextmanager
-    def stopping(self) -> Iterator[None]:
-        """Stops may overlap each other, and a new spawn may begin before they end."""
-        self.enter(Phase.STOPPING)
-        self.stop_count += 1
-        self._stops_under_way += 1
-        outcome = Phase.UNKNOWN
-        try:
-            yield
-            outcome = Phase.ENDED
-        finally:
-            self._stops_under_way -= 1
-            if self.phase is Phase.STOPPING and not self._stops_under_way:
-                self.enter(outcome)
+    def message(self, why: Why) -> str:
+        """For its user. Plain text, never HTML. The cluster's words can name other tenants."""
+        quotation = why.quotation if self.spawner.events_enabled else ""
+        return f"{why.sentence} {quotation}".strip()
+
+    def give_up(self, why: Why) -> str:
+        """Returns the message for the exception."""
+        self.held_up_by = why
+        return self.message(why)
+
+    def log(self, level: int, text: str, *args: object, **options: Any) -> None:
+        names = self.spawner.user.name, self.spawner.name, self.pod.node if self.pod else ""
+        text += " [user=%r server=%r node=%r]"
+        self.spawner.log.log(level, text, *args, *names, **options)

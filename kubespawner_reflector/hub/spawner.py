@@ -1,143 +1,342 @@
-"""The overrides that wrap KubeSpawner's methods, and a site's. The work is in other modules."""
+"""KubeSpawner as it would be with the plugin merged. The work is in other modules.
+
+A site's class goes above this one, so `super()` reaches only KubeSpawner, and we never wrap, retry,
+skip or overrule a site's code. Each override keeps the meaning of its method. Our own names are
+mangled, so that they cannot collide with a site's.
+"""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
-from functools import partial
 from typing import Any
 
 from kubespawner import KubeSpawner
+from traitlets import Type
 
+from ..kinds import ResumingEventReflector, ResumingPodReflector
+from ..options import Seconds, SecondsFor
+from ..pods.reasons import LIMIT_NAMES
+from ..runtime import first_time, shared
 from ..watch import Object
-from .base import ReflectorBase
-from .poll import poll
-from .progress import with_outage_notices
-from .server import Phase
-from .start import Spawn, spawn_request
-from .stop import delete_pod, stop
-from .upstream import view, workarounds
+from . import pool, report
+from .announce import announce, check_labels
+from .config import LatestResolved
+from .create import create_pod, require_followable
+from .events import made_safe
+from .monitor import Monitor
+from .orphans import Orphans
+from .poll import poll, update_route
+from .progress import with_plain_lines
+from .reflectors import start_reflector
+from .retries import Retries
+from .server import Phase, Server
+from .spawn import Spawn
+from .stop import Deletion, stop
+from .upstream import api, view
+from .upstream.compatibility import require_compatible_kubespawner
+from .upstream.spawn_errors import hubs_spawn, shadow_http_check
 
 
-class ReflectorMixin(ReflectorBase):
-    """Gives a KubeSpawner subclass the resuming reflectors: `class My(ReflectorMixin, Site)`."""
+class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
+    """KubeSpawner with reflectors that list once and then resume."""
 
-    async def poll(self) -> int | None:
-        """As KubeSpawner's, but None whenever we cannot know."""
-        server = self._lifecycle
-        member = server.pool.get(self._get_reflector_key("pods"))
-        # A Hub that starts polls every server. Waiting any deeper than here would leave so many
-        # frames that the garbage collector stalls the loop.
-        is_awaited = server.is_busy or server.is_stopping
-        if member and not is_awaited and (first_list := member.first_list()):
-            await first_list
-        return await poll(server, super().poll)
+    reflectors = pool.reflectors
 
-    def start(self) -> Any:
-        if self._lifecycle.is_inside_spawn:
-            return super().start()
-        return Spawn(self._lifecycle).run(super().start)
+    pod_reflector_class = Type(
+        ResumingPodReflector,
+        klass=ResumingPodReflector,
+        help="The reflector of pods: `ResumingPodReflector` or a subclass, or its dotted name.",
+    ).tag(config=True)
+    event_reflector_class = Type(
+        ResumingEventReflector,
+        klass=ResumingEventReflector,
+        help="The reflector of events: `ResumingEventReflector` or a subclass, or its dotted name.",
+    ).tag(config=True)
+    fail_spawn_after_seconds = SecondsFor(
+        LIMIT_NAMES,
+        help="""
+        How long each kind of trouble that may pass can last before the spawn fails, such as
+        `{"image_pull": 60}`. Time in which the node works on the pod does not count. The kinds are
+        `image_pull`, `crash_loop`, `missing_config`, `volume` and `unschedulable`; Kubernetes'
+        names for them, such as `ImagePullBackOff`, work too. 0 fails at once. A kind that is left
+        out may last until `start_timeout`.
+        """,
+    )
+    delete_orphans_after_seconds = Seconds(
+        0,
+        help="""
+        Delete a pod of this Hub once no server has claimed it for this long, or two minutes if that
+        is longer. 0 never deletes, since such a pod may be someone's live work.
+        """,
+    )
 
-    async def _start(self) -> Any:
-        if self._lifecycle.is_inside_spawn:
-            return await super()._start()
-        return await Spawn(self._lifecycle).run(super()._start)  # a subclass has replaced `start`
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Go beneath the site's classes, also in `class My(ReflectorMixin, Site)`."""
+        super().__init_subclass__(**kwargs)
+        order = [base for base in cls.__mro__[1:] if base is not ReflectorSpawner]
+        order.insert(order.index(KubeSpawner), ReflectorSpawner)
+        if tuple(order) != cls.__mro__[1:]:
+            cls.__bases__ = tuple(order)
 
-    # Each request of a spawn is retried through an outage.
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        require_compatible_kubespawner()
+        self.__server = Server(self)
+        self.__spawn: Spawn | None = None
+        self.__progress_readers = 0
+        super().__init__(*args, **kwargs)
+        classes = {"pods": self.pod_reflector_class, "events": self.event_reflector_class}
+        resolved = shared(LatestResolved).resolve(self.config, type(self), **classes)
+        self.__scopes = {name: kind["watch_scope"] for name, kind in resolved.kinds.items()}
+        check_labels(self, resolved.kinds["pods"]["labels"])
+        shared(Orphans).register(self.__server)
+        if first_time(type(self)):
+            announce(self.log, resolved, self.enable_user_namespaces, self.events_enabled)
 
-    async def _ensure_namespace(self) -> Any:
-        return await spawn_request(self._lifecycle, super()._ensure_namespace)
+    @property
+    def api(self) -> Any:
+        return self.__api
 
-    async def _check_pvc_exists(self, *args: Any, **kwargs: Any) -> Any:
-        return await spawn_request(
-            self._lifecycle, partial(super()._check_pvc_exists, *args, **kwargs), is_question=True
+    @api.setter
+    def api(self, client: Any) -> None:
+        self.__api = api.with_observer(client, self.__server.note_creation)
+
+    # Reflectors. KubeSpawner reads them from `reflectors`, which a subclass may have redeclared.
+
+    @property
+    def pod_reflector(self) -> Any:
+        return pool.reflectors.get(self._get_reflector_key("pods"))
+
+    @property
+    def event_reflector(self) -> Any:
+        key = self._get_reflector_key("events") if self.events_enabled else None
+        return pool.reflectors.get(key) if key else None
+
+    def _get_reflector_key(self, kind: str) -> Any:
+        scope = self.__scopes.get(kind)
+        if scope == "cluster":
+            return kind, None
+        if scope == "namespace" or kind in self.__server.pool.narrowed:
+            return kind, self.namespace
+        return super()._get_reflector_key(kind)
+
+    async def _start_reflector(
+        self, kind: str, reflector_class: type, replace: bool = False, **kwargs: Any
+    ) -> Any:
+        if kind not in self.__scopes:  # a site's own kind
+            return await super()._start_reflector(kind, reflector_class, replace, **kwargs)
+        was_running, spawn = self.__server.cache(kind), self.__active_spawn()
+        reflector = await start_reflector(
+            self.__server,
+            kind,
+            reflector_class,
+            kwargs,
+            may_fall_back=self.__scopes[kind] == "auto",
+            give_priority=spawn.give_priority if spawn else None,
         )
+        if replace and reflector.engine is was_running and reflector.engine.status.is_running:
+            await reflector.relist()
+        return reflector
 
-    async def _make_create_pvc_request(self, *args: Any, **kwargs: Any) -> Any:
-        return await spawn_request(
-            self._lifecycle, partial(super()._make_create_pvc_request, *args, **kwargs)
-        )
+    @classmethod
+    async def _stop_all_reflectors(cls) -> None:
+        await shared(pool.Pool).stop_all()
+        await super()._stop_all_reflectors()
 
-    async def _ensure_not_exists(self, *args: Any, **kwargs: Any) -> Any:
-        return await spawn_request(
-            self._lifecycle, partial(super()._ensure_not_exists, *args, **kwargs)
-        )
-
-    async def _make_create_resource_request(self, *args: Any, **kwargs: Any) -> Any:
-        return await spawn_request(
-            self._lifecycle, partial(super()._make_create_resource_request, *args, **kwargs)
-        )
-
-    async def _make_create_pod_request(self, pod: Any, request_timeout: float) -> Any:
-        create = partial(super()._make_create_pod_request, pod, request_timeout)
-        spawn = self._lifecycle.active_spawn
-        return await (spawn.pod.create(pod, create) if spawn else create())
-
-    def is_pod_running(self, pod: Object | None) -> Any:
-        spawn = self._lifecycle.active_spawn
-        if spawn and self._lifecycle.uid and workarounds.is_called_by_stock_start():
-            return spawn.pod.wait_until_ready()
-        try:
-            return super().is_pod_running(pod)
-        except KeyError:
-            if pod and not self._lifecycle.read(pod).is_complete:
-                return False
-            raise
-
-    def _get_pod_url(self, pod: Object) -> Any:
-        # KubeSpawner reads the cache again after the wait, and by then the pod may have no IP.
-        spawn = self._lifecycle.active_spawn
-        return super()._get_pod_url((spawn and spawn.pod.when_ready) or pod)
-
-    async def stop(self, *args: Any, **kwargs: Any) -> None:
-        await stop(self._lifecycle, partial(super().stop, *args, **kwargs))
-        self._forget_spawn()
-
-    def _make_delete_pod_request(
-        self, pod_name: str, delete_options: Any, grace_seconds: int, request_timeout: float
-    ) -> Awaitable[bool]:
-        request = super()._make_delete_pod_request
-
-        def send(uid: str) -> Awaitable[bool]:
-            options = view.only_for_uid(delete_options, uid)
-            sent: Awaitable[bool] = request(pod_name, options, grace_seconds, request_timeout)
-            return sent
-
-        key, until_gone = f"{self.namespace}/{pod_name}", workarounds.is_called_by_stock_stop()
-        self._waits_for_deletions = until_gone
-        return delete_pod(self._lifecycle, key, send, until_gone)
-
-    def add_poll_callback(self, callback: Any, *args: Any, **kwargs: Any) -> None:
-        """The Hub calls this once a server has passed its HTTP check."""
-        super().add_poll_callback(callback, *args, **kwargs)
-        server = self._lifecycle
-        server.has_poll_callback = True
-        if server.phase is Phase.UNKNOWN:
-            server.enter(Phase.RUNNING)
-        self._monitor.add(server)
-
-    def clear_state(self) -> None:
-        self._monitor.remove(self._lifecycle)  # first, since the pod's name may now change
-        super().clear_state()
-        self._forget_spawn()
-
-    def _forget_spawn(self) -> None:
-        if not self._lifecycle.active_spawn:
-            self._lifecycle.spawn = None
-            view.forget_finished_start(self)
+    @property
+    def events(self) -> list[Object]:
+        """During a spawn, its own events so far. Otherwise all those of the pod's name."""
+        server, spawn = self.__server, self.__spawn
+        # The Hub opens the progress stream before it calls `start()`, and reads it after.
+        if self.__active_spawn() or self.pending == "spawn" or self.__progress_readers:
+            if spawn:
+                spawn.look()
+            return list(spawn.events.shown) if spawn else []
+        reflector, pods = self.event_reflector, server.cache()
+        events = reflector.events_about(self.namespace, self.pod_name) if reflector else []
+        return [
+            made_safe(event, pods.objects.get(server.key) if pods else None) for event in events
+        ]
 
     async def progress(self) -> AsyncIterator[dict[str, Any]]:
-        self._progress_readers += 1
+        self.__progress_readers += 1
         try:
             async with (
-                aclosing(super().progress()) as own_steps,
-                aclosing(with_outage_notices(self._lifecycle, own_steps)) as steps,
+                aclosing(super().progress()) as stock_steps,
+                aclosing(with_plain_lines(stock_steps, self.__active_spawn)) as steps,
             ):
                 async for step in steps:
                     yield step
         finally:
-            self._progress_readers -= 1
+            self.__progress_readers -= 1
+
+    # Starting
+
+    def __active_spawn(self) -> Spawn | None:
+        return self.__spawn if self.__spawn and not self.__spawn.is_over else None
+
+    def __join_spawn(self, start: asyncio.Future[Any] | None) -> Spawn:
+        """The Hub's spawn, or without a Hub, one that ends with `start`."""
+        spawn, whole = self.__spawn, hubs_spawn(self)
+        # JupyterHub 4 lets `start` go on after it has given up.
+        if spawn and (not spawn.is_over or (spawn.is_hubs and spawn.is_called_off and not whole)):
+            return spawn
+        end = whole or start
+        assert end
+        self.__spawn = Spawn(self.__server, end, is_hubs=whole is not None)
+        return self.__spawn
+
+    def start(self) -> Any:
+        starting = super().start()
+        if asyncio.isfuture(starting):  # a wrapper for tracing may have made it a coroutine
+            self.__join_spawn(starting)
+        return starting
+
+    async def _start(self) -> Any:
+        return await self.__join_spawn(asyncio.current_task()).run(super()._start)
+
+    def is_pod_running(self, pod: Object | None) -> Any:
+        try:
+            return super().is_pod_running(pod)
+        except KeyError:  # KubeSpawner only samples, and so seldom meets a pod without these fields
+            if pod and not self.__server.read(pod).is_complete:
+                return False
+            raise
+
+    def start_polling(self) -> None:
+        """In a spawn, the Hub calls this between `start()` and its HTTP check."""
+        super().start_polling()
+        if (spawn := self.__active_spawn()) and spawn.is_hubs:
+            shadow_http_check(self, spawn.watch_http_check)
+
+    # Each request is retried through an outage.
+
+    def __retries(self, manifest: Any = None, key: str | None = None) -> Retries:
+        spawn = self.__spawn
+        deadline: float = time.monotonic() + self.start_timeout
+
+        def is_called_off() -> bool:
+            if spawn and spawn.is_called_off and (spawn.is_caller or key == self.__server.key):
+                return True
+            return time.monotonic() > deadline
+
+        return Retries(self.__server, manifest=manifest, key=key, is_called_off=is_called_off)
+
+    async def __retried(
+        self,
+        request: Callable[..., Awaitable[Any]],
+        *args: Any,
+        manifest: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        retries = self.__retries(manifest)
+        return await retries.run(lambda _: request(*args), self.k8s_api_request_timeout, **kwargs)
+
+    async def _ensure_namespace(self) -> Any:
+        return await self.__retried(super()._ensure_namespace)
+
+    async def _ensure_not_exists(self, kind: str, name: str) -> Any:
+        return await self.__retried(super()._ensure_not_exists, kind, name)
+
+    async def _make_create_resource_request(self, kind: str, manifest: Any) -> Any:
+        request = super()._make_create_resource_request
+        return await self.__retried(request, kind, manifest, manifest=manifest)
+
+    if hasattr(KubeSpawner, "_check_pvc_exists"):  # from version 7
+
+        async def _check_pvc_exists(self, pvc_name: str, namespace: str) -> Any:
+            request = super()._check_pvc_exists
+            return await self.__retried(request, pvc_name, namespace, is_question=True)
+
+    async def _make_create_pvc_request(self, pvc: Any, request_timeout: int) -> Any:
+        request = super()._make_create_pvc_request
+        return await self.__retries().run(lambda timeout: request(pvc, timeout), request_timeout)
+
+    async def _make_create_pod_request(self, pod: Any, request_timeout: int) -> Any:
+        server, key = self.__server, f"{self.namespace}/{pod.metadata.name}"
+        spawn = self.__active_spawn() if key == server.key else None  # a site may make other pods
+        if spawn:
+            await require_followable(server, pod.metadata.labels or {})
+        request, retries = super()._make_create_pod_request, self.__retries(pod, key)
+        is_created = await create_pod(server, retries, pod, request, request_timeout)
+        if spawn and is_created:
+            if spawn.is_called_off:  # the stop came while the request was under way
+                await self.stop(now=True)
+            await spawn.until_cached()
+        return is_created
+
+    # Running
+
+    def add_poll_callback(self, callback: Any, *args: Any, **kwargs: Any) -> None:
+        """The Hub calls this once a server has passed its HTTP check."""
+        super().add_poll_callback(callback, *args, **kwargs)
+        server = self.__server
+        is_early = server.phase is Phase.STARTING and not (self.server and self.server.ip)
+        if not is_early:  # as a site's hook is, with a callback of its own
+            server.phase = Phase.RUNNING
+            update_route(server)
+            shared(Monitor).add(server)
+
+    async def poll(self) -> int | None:
+        """As KubeSpawner's, but None whenever we cannot know."""
+        server = self.__server
+        self.__notice_hubs_stop()
+        # A Hub that starts polls every server. Waiting any deeper than here would leave so many
+        # frames that the garbage collector stalls the loop.
+        member = None if server.last_poll else server.pool.get(self._get_reflector_key("pods"))
+        if member and not server.has_user_waiting and (first_list := member.first_list()):
+            await first_list
+        return await poll(server, super().poll)
+
+    # Stopping
+
+    def __notice_hubs_stop(self) -> None:
+        if self.pending != "stop":
+            return
+        if spawn := self.__active_spawn():
+            spawn.call_off()
+        else:
+            report.stopping(self.__server)
+
+    async def stop(self, now: bool = False) -> None:
+        self.__notice_hubs_stop()
+        if (spawn := self.__active_spawn()) and not (spawn.is_hubs or spawn.is_caller):
+            spawn.call_off()
+        stock_stop = super().stop
+        await stop(self.__server, lambda: stock_stop(now))
+        self.__forget_spawn()
+
+    async def _make_delete_pod_request(
+        self, pod_name: str, delete_options: Any, grace_seconds: int, request_timeout: int
+    ) -> bool:
+        request, options = super()._make_delete_pod_request, view.as_object(self, delete_options)
+
+        def send(preconditions: Object, timeout: int) -> Any:
+            both = {"preconditions": preconditions | options.get("preconditions", {})}
+            return request(pod_name, options | both, grace_seconds, timeout)
+
+        key = f"{self.namespace}/{pod_name}"
+        return await Deletion(self.__server, key, send, request_timeout).accepted()
+
+    def __forget_spawn(self) -> None:
+        if (
+            (spawn := self.__spawn)
+            and spawn.is_over
+            and not (spawn.is_hubs and spawn.is_called_off)
+        ):
+            self.__spawn = None
+        view.forget_finished_start(self)
+
+    def clear_state(self) -> None:
+        """The Hub calls this after a stop, and as a spawn begins, before any hook."""
+        shared(Monitor).remove(self.__server)  # first, since the pod's name may now change
+        super().clear_state()
+        self.__forget_spawn()
+        if hubs_spawn(self):
+            self.__join_spawn(None)
 
 
-class ReflectorSpawner(ReflectorMixin, KubeSpawner):  # type: ignore[misc]
-    """KubeSpawner with reflectors that list once and then resume."""
+#: For `class My(ReflectorMixin, Site)`.
+ReflectorMixin = ReflectorSpawner

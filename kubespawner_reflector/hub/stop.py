@@ -1,7 +1,8 @@
 """Delete a pod and see it gone.
 
 JupyterHub forgets a server even if `stop()` raises. So the deletion runs in a task of its own,
-which outlives the stop if it must, and it names the pod's uid, so that it can hit no later pod.
+which outlives the stop if it must. It names the pod's uid, so that it can hit no later pod, and it
+never shortens a grace period that is under way, in which a sidecar may be saving the user's work.
 """
 
 from __future__ import annotations
@@ -9,166 +10,169 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from functools import partial
+from logging import ERROR, INFO, WARNING
 
-from ..watch import Absent, Engine, Listener, failure_of
-from .retries import Retries
+from ..pods.reasons import Reason
+from ..pods.state import read_pod
+from ..watch import Absent, Cause, Engine, Failure, Listener, Object, RequestFailed
+from .retries import PATIENCE, Retries
 from .server import Phase, Server
-from .upstream import view
+from .setbacks import Setback
+from .upstream import api, view, waits
+from .upstream.spawn_errors import StillThere, why_raised
 
-# A user sees why their spawn failed only when its stop is over.
-PATIENCE_AFTER_FAILURE = 5.0
-PATIENCE_WITHOUT_POD = 0.5
+# A user sees why their spawn failed only when its stop is over, and the Hub hears of a death only
+# when the poll is. A finalizer can make either take for ever.
+HURRY_AFTER_FAILURE, HURRY = 5.0, 0.5
 
-#: Sends the request for the pod with this uid.
-Send = Callable[[str], Awaitable[bool]]
+_UNREADABLE = Failure(Cause.TIMEOUT, "the pod cannot be read")
 
-_patience: ContextVar[float | None] = ContextVar("patience", default=None)
+#: KubeSpawner's request, given the preconditions and a timeout.
+Send = Callable[[Object, int], Awaitable[bool]]
 
 
-@contextmanager
-def waiting_at_most(seconds: float | None) -> Iterator[None]:
-    """A stop in this block returns after `seconds`, and its deletion goes on."""
-    token = _patience.set(_patience.get() or seconds)
+async def stop(server: Server, stock_stop: Callable[[], Awaitable[None]]) -> None:
+    async def see_through() -> None:
+        with waits.replaced(server.key, go=partial(_wait_until_gone, server)):
+            await stock_stop()
+
+    hurry = HURRY if server.why_ended else None
+    if server.phase is Phase.FAILED and server.spawner.pending == "stop":
+        hurry = HURRY_AFTER_FAILURE if server.uid else HURRY
+    server.stops_under_way += 1
+    stopping = asyncio.create_task(see_through())
     try:
-        yield
+        if hurry and not (await asyncio.wait([stopping], timeout=hurry))[0]:
+            # A site's code that follows may count on the pod having gone.
+            if view.is_as_shipped(server.spawner, "stop", "_make_delete_pod_request"):
+                return
+            if server.phase is Phase.FAILED and _is_in_outage(server):
+                raise StillThere(f"Could not delete pod {server.key} yet")
+        await stopping
     finally:
-        _patience.reset(token)
+        server.stops_under_way -= 1
+        stopping.cancel()
 
 
-async def stop(server: Server, upstream_stop: Callable[[], Awaitable[None]]) -> None:
-    if server.is_inside_spawn:  # it is clearing away a pod, and goes on afterwards
-        await upstream_stop()
-        return
-    if spawn := server.active_spawn:  # or it could yet create its pod
-        await spawn.abandon()
-    limit = None
-    if server.phase is Phase.FAILED and server.is_stopping:
-        limit = PATIENCE_AFTER_FAILURE if server.uid else PATIENCE_WITHOUT_POD
-    with waiting_at_most(limit), server.stopping():
-        await upstream_stop()
-
-
-async def delete_pod(server: Server, key: str, send: Send, until_gone: bool) -> bool:
-    """Raises if it takes too long, unless the caller has set a limit with `waiting_at_most`."""
-    limit, deadline = _patience.get(), math.inf
-    with server.pool.creations.listen(key) as respawn:
-        while True:
-            deletion = Deletion(server, key, send)
-            is_accepted = await deletion.wait(limit or deletion.patience)
-            if not (is_accepted or limit):
-                raise asyncio.TimeoutError(deletion.delay_message())
-            if not (is_accepted and until_gone):
-                return True
-
-            timeout = limit or server.spawner.start_timeout
-            deadline = min(deadline, time.monotonic() + timeout)
-            engine = (await view.watch_pods(server.spawner)).engine
-            if await _see_gone(engine, key, deletion.uid, respawn, deadline - time.monotonic()):
-                return True
-            if time.monotonic() >= deadline or not engine.status.is_running:
-                if limit:
-                    return True
-                raise asyncio.TimeoutError(f"pod {key} did not disappear in {timeout} seconds!")
+def _is_in_outage(server: Server) -> bool:
+    return server.held_up_by is not None and server.held_up_by.reason is Reason.OUTAGE
 
 
 class Deletion:
-    def __init__(self, server: Server, key: str, send: Send) -> None:
-        #: None until a GET has found the pod, if the server knows of none.
-        self.uid = server.uid
-        self.patience = max(
-            server.spawner.start_timeout, server.spawner.k8s_api_request_retry_timeout
-        )
-        self._server = server
-        self._key = key
-        self._send = send
-        self._log = server.spawner.log
-        self._is_late = False
-        self._retries = Retries(server, is_for_spawn=False)
-        self._task = server.pool.start(self._run())
+    def __init__(self, server: Server, key: str, send: Send, timeout: int) -> None:
+        self._server, self._key, self._send = server, key, send
+        #: None until we have found the pod, if the server knows of none.
+        self._uid = server.uid if key == server.key else None
+        self._trusts_cache, self._is_late = True, False
+        retry_seconds = server.spawner.k8s_api_request_retry_timeout
+        self._patience = max(server.spawner.start_timeout, retry_seconds)
+        # Whoever asked may be gone by then, but the pod must go.
+        lasting = dict.fromkeys(PATIENCE, math.inf) | {Setback.NO_RIGHTS: retry_seconds}
+        self._retries = Retries(server, key=key, patience=lasting)
+        self._task = server.pool.start(self._run(timeout))
 
-    async def wait(self, timeout: float) -> bool:
-        """Whether the API server has accepted it in time. Raises if it has refused."""
+    async def accepted(self) -> bool:
+        """Raises if the API server refuses it, or has not accepted it in time."""
+        retry_seconds = self._server.spawner.k8s_api_request_retry_timeout
         try:
-            await asyncio.wait([self._task], timeout=timeout)
+            await asyncio.wait([self._task], timeout=retry_seconds)
+            if self._retries.why is None or self._retries.why.reason is Reason.OUTAGE:
+                await asyncio.wait([self._task], timeout=self._patience - retry_seconds)
         finally:
             self._is_late = not self._task.done()
-        if not self._is_late:
-            self._task.result()
-        return not self._is_late
+        if self._is_late:
+            raise StillThere(self._delay_message())
+        self._task.result()
+        return True
 
-    def delay_message(self) -> str:
-        outage = self._retries.outage
+    def _delay_message(self) -> str:
+        why = self._retries.why.detail if self._retries.why else "its grace period is not over"
         return (
-            f"Could not delete pod {self._key} in {self.patience:g} seconds "
-            f"({outage.message if outage else 'no answer'}). It may still be running, and will be "
-            "deleted when the API server answers."
+            f"Could not delete pod {self._key} yet ({why}). It may still be running, and will be "
+            "deleted as soon as that is possible."
         )
 
-    async def _run(self) -> None:
-        loop = asyncio.get_running_loop()
-        warning = loop.call_later(
-            self.patience, lambda: self._log.warning("%s", self.delay_message())
-        )
+    async def _run(self, timeout: int) -> None:
+        log, loop = self._server.log, asyncio.get_running_loop()
+        warning = loop.call_later(self._patience, lambda: log(WARNING, "%s", self._delay_message()))
         try:
             with self._server.pool.creations.listen(self._key) as respawn:
-                await self._retries.run(lambda: self._attempt(respawn))
+                while not await self._retries.run(partial(self._attempt, respawn), timeout):
+                    pass
         except Exception as error:
             # The Hub may not log what `stop()` raises.
-            why = failure.message if (failure := failure_of(error)) else type(error).__name__
-            self._log.error("Gave up deleting pod %s (%s). Delete it by hand.", self._key, why)
+            why = raised.detail if (raised := why_raised(error)) else type(error).__name__
+            log(ERROR, "Gave up deleting pod %s (%s). Delete it by hand.", self._key, why)
             if not self._is_late:
                 raise
         else:
             if loop.time() >= warning.when():
-                self._log.info("Deleted pod %s, now that the API server answers.", self._key)
+                log(INFO, "Deleted pod %s, now that the API server allows it.", self._key)
         finally:
             warning.cancel()
 
-    async def _attempt(self, respawn: Listener) -> bool:
-        if self.uid is None:
-            engine = (await view.watch_pods(self._server.spawner)).engine
-            answer = await engine.confirm(self._key, urgent=True)
+    async def _attempt(self, respawn: Listener, timeout: int) -> bool:
+        engine = await self._server.engine()
+        pod, preconditions = engine.objects.get(self._key), {}
+        if pod and pod["metadata"]["uid"] == self._uid and self._trusts_cache:
+            # The cache may not have heard yet that someone has begun to delete it.
+            preconditions["resourceVersion"] = pod["metadata"]["resourceVersion"]
+        elif (answer := await engine.confirm(self._key, urgent=True)) is Absent.GONE:
+            return True
+        elif answer is not Absent.UNKNOWN:
+            pod = answer
+        elif not engine.status.is_fresh:  # or else we may only lack the right to GET
+            raise RequestFailed(engine.status.failure or _UNREADABLE)
+
+        if self._uid is None:
             if respawn.heard:  # that spawn deals with any earlier pod itself
                 return True
-            if answer is Absent.UNKNOWN and engine.status.is_fresh and self._key in engine.objects:
-                answer = engine.objects[self._key]
-            if isinstance(answer, Absent):
-                return answer is Absent.GONE
-            self.uid = answer["metadata"]["uid"]
+            self._uid = pod["metadata"]["uid"] if pod else None
+        if self._key == self._server.key:
+            self._server.deleted_uid = self._uid
+        if pod and pod["metadata"]["uid"] != self._uid:
+            return True
+        if pod and (grace := read_pod(pod, time.time()).grace_left(time.time())):
+            self._trusts_cache = False
+            return await _see_gone(engine, self._key, self._uid, respawn, grace)
+        return await self._send_once(preconditions | {"uid": self._uid}, timeout)
+
+    async def _send_once(self, preconditions: Object, timeout: int) -> bool:
         try:
-            return await self._send(self.uid)
-        except Exception as error:
-            if (failure := failure_of(error)) and failure.code == 409:  # it is another pod by now
-                return True
-            raise
+            return await self._send(preconditions, timeout)
+        except (api.Withheld, *api.REQUEST_ERRORS) as raised:
+            error = raised.error if isinstance(raised, api.Withheld) else raised
+            if "precondition" not in str(api.status_of(error).get("message")).lower():
+                raise
+            self._trusts_cache = False
+            return "resourceVersion" not in preconditions  # if only the uid is wrong, it has gone
+
+
+async def _wait_until_gone(server: Server, _: waits.Check, message: str, timeout: float) -> bool:
+    uid = server.deleted_uid or server.uid
+    with server.pool.creations.listen(server.key) as respawn:
+        if await _see_gone(await server.engine(), server.key, uid, respawn, timeout):
+            return True
+    raise StillThere(message)
 
 
 async def _see_gone(
     engine: Engine, key: str, uid: str | None, respawn: Listener, timeout: float
 ) -> bool:
-    """Wait until the pod has gone and left the cache, or a newer one has its name.
-
-    False if the time is up, or the pod proves not to be terminating, as after a gateway's answer.
-    """
+    """Wait until the pod has gone and left the cache, or a newer one has its name."""
     # A cache that never had the pod says nothing about its end.
-    needs_proof = bool(uid) and key not in engine.objects and not engine.saw_deleted(key, uid)
-    if needs_proof:
+    is_shown = not uid or key in engine.objects or engine.saw_deleted(key, uid)
+    if not is_shown:
         first = await engine.confirm(key, urgent=True)
         # Without the right to GET, a fresh cache is the best that we have.
-        if first is Absent.GONE or (first is Absent.UNKNOWN and engine.status.is_fresh):
-            needs_proof = False
+        is_shown = first is Absent.GONE or (first is Absent.UNKNOWN and engine.status.is_fresh)
     async with aclosing(engine.follow(key, timeout)) as looks:
         async for cached, answer in looks:
             is_replaced = not isinstance(answer, Absent) and answer["metadata"]["uid"] != uid
-            if is_replaced or respawn.heard:
-                return True
-            if not isinstance(answer, Absent) and "deletionTimestamp" not in answer["metadata"]:
-                return False
-            if cached or answer is Absent.GONE:
-                needs_proof = False
-            if not cached and not needs_proof:
+            is_shown = is_shown or cached is not None or answer is Absent.GONE
+            if (is_shown and not cached) or (uid and is_replaced) or respawn.heard:
                 return True
     return False

@@ -5,16 +5,26 @@ import threading
 
 import pytest
 from jupyterhub.objects import Server
-from kubespawner import KubeSpawner
 
-from kubespawner_reflector import ReflectorMixin
 from kubespawner_reflector.watch import checker
 from kubespawner_reflector.watch.checker import GETS_IN_FLIGHT
 from sandbox import objects
 from sandbox.faults import Delay, DelayResponse, Hang, Refuse, Respond
 from sandbox.kubelet import set_running, set_terminated
 
-from .helpers import LISTS, add_pod, begin_spawn, counter, key_of, logged, run_pod, until, watching
+from .helpers import (
+    LISTS,
+    add_pod,
+    begin_spawn,
+    counter,
+    key_for,
+    key_of,
+    polled_as_running,
+    run_pod,
+    server_of,
+    until,
+    watching,
+)
 
 
 @pytest.fixture
@@ -44,7 +54,7 @@ async def test_an_outage_at_hub_start(make_spawner, proxy, cluster):
 async def test_a_first_list_that_hangs(make_spawner, proxy, cluster):
     running, gone = (make_spawner(name, reflector={"request_timeout": 0.5}) for name in "ab")
     run_pod(cluster, running)
-    proxy.inject(Hang(), verb="list")
+    proxy.inject(Hang(), verb=LISTS)
     assert await asyncio.gather(running.poll(), gone.poll()) == [None, 1]
 
 
@@ -82,7 +92,7 @@ async def test_a_poll_that_finds_the_cache_behind_mends_it(make_spawner, proxy, 
     run_pod(cluster, spawner)
     assert await spawner.poll() is None
     await until(lambda: spawner.pod_reflector.pods)
-    assert len(proxy.seen(LISTS)) == 1
+    assert len(proxy.seen("list")) == 1
 
 
 @pytest.mark.parametrize(
@@ -105,7 +115,8 @@ async def test_only_the_api_servers_own_404_means_gone(spawner, proxy, fault):
 
 
 async def test_healthy_polls_and_seen_deletions_make_no_request(spawner, proxy, cluster):
-    pod = await cached_as_running(spawner, cluster)
+    pod = run_pod(cluster, spawner)
+    await polled_as_running(spawner)
     proxy.clear()
     assert await spawner.poll() is None
     cluster.remove(pod)
@@ -214,22 +225,6 @@ async def test_an_unchanged_pod_is_not_decoded_but_a_changed_url_is_noticed(
     assert spawner.server.ip == "127.0.0.1"
 
 
-async def test_a_subclass_beneath_the_mixin_sees_every_poll(make_spawner, cluster, caplog):
-    verdicts = [None, None, 42, KeyError("site bug")]
-
-    class Site(KubeSpawner):
-        async def poll(self):
-            if isinstance(verdict := verdicts.pop(0), Exception):
-                raise verdict
-            return verdict
-
-    spawner = make_spawner(cls=type("Mixed", (ReflectorMixin, Site), {}))
-    add_pod(cluster, spawner.namespace, spawner.pod_name)
-    await (await spawner._start_watching_pods()).wait_for(spawner._lifecycle.key, bool)
-    assert [await spawner.poll() for _ in range(4)] == [None, None, 42, None]
-    assert logged(caplog, "assuming that it runs")
-
-
 async def test_a_running_pod_without_container_statuses(spawner, cluster):
     pod = add_pod(cluster, spawner.namespace, spawner.pod_name)
     cluster.patch(f"{objects.object_path(pod)}/status", {"status": {"phase": "Running"}})
@@ -248,17 +243,7 @@ async def test_an_earlier_pods_address_is_not_saved(spawner, proxy, cluster, get
         proxy.inject(Respond(503), verb="get")
     assert await spawner.poll() is None
     assert spawner.server.ip == "127.0.0.6"
-    assert spawner._lifecycle.uid != earlier["metadata"]["uid"]
-
-
-async def test_a_site_may_raise_from_the_poll_of_an_ended_pod(make_spawner, cluster):
-    class Site(KubeSpawner):
-        async def poll(self):
-            raise RuntimeError("on purpose")
-
-    spawner = make_spawner(cls=type("Mixed", (ReflectorMixin, Site), {}))
-    with pytest.raises(RuntimeError, match="on purpose"):
-        await spawner.poll()
+    assert server_of(spawner).uid != earlier["metadata"]["uid"]
 
 
 async def test_a_later_spawner_does_not_take_an_earlier_pod_for_its_own(
@@ -276,7 +261,7 @@ async def test_a_later_spawner_does_not_take_an_earlier_pod_for_its_own(
 
 async def test_a_poll_does_not_join_a_get_that_was_sent_before_it(spawner, proxy, cluster):
     proxy.inject(DelayResponse(answer := threading.Event()), verb="get", times=1)
-    earlier = asyncio.create_task(spawner.pod_reflector.engine.confirm(spawner._lifecycle.key))
+    earlier = asyncio.create_task(spawner.pod_reflector.engine.confirm(key_for(spawner)))
     await until(lambda: proxy.seen("get") and proxy.seen("get")[0].upstream_status)
     proxy.stall_watches()
     run_pod(cluster, spawner)

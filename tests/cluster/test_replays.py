@@ -1,6 +1,7 @@
 """Real pods' recordings, played through the API server to a real Hub that never polls."""
 
 import html
+import json
 from collections import Counter
 
 import pytest
@@ -18,14 +19,17 @@ from ..fates import DEATHS, FAILED_STARTS, RESTARTS, Failure, HubUnderTest, user
 NAMESPACE = "replays"
 PORT = free_port()
 CONFIG = f"""\
-from kubespawner_reflector.hub import pod_state
+from kubespawner_reflector.hub import monitor
+from kubespawner_reflector.pods import state
 
-pod_state.OVERDUE_SECONDS = 3  # A deletion cannot be backdated, and the real wait is a minute.
+# A deletion cannot be backdated, and the real wait is a minute.
+state.OVERDUE_SECONDS = monitor.OVERDUE_SECONDS = 3
 c.KubeSpawner.port = {PORT}
 c.KubeSpawner.delete_grace_period = 0  # No kubelet is there to end a deletion.
 """
 # Long enough for a busy machine to play every recording that runs into it.
-SHORT_TIMEOUT = 10
+SHORT_TIMEOUT = 12
+POD_FIELDS = ("restartPolicy", "schedulingGates", "schedulerName")
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -52,10 +56,13 @@ def begin(hub, cluster):
     """Asks the Hub for a server, and returns the replay of its pod."""
 
     def begin(case, name=None, words=None, **options):
-        spec = recording.load(name or case)[0]["pod"]["spec"]
+        first = next(step["pod"] for step in recording.load(name or case) if "pod" in step)
+        spec = json.loads(json.dumps(first["spec"]).replace("POD_NAME", pod_name(case)))
         others = {
             "extra_containers": spec["containers"][1:],
             "init_containers": spec.get("initContainers", []),
+            "volumes": spec.get("volumes", []),
+            "extra_pod_config": {name: spec[name] for name in POD_FIELDS if name in spec},
         }
         hub.begin(case, **others, **options)
         pod = wait_for(lambda: cluster.pod(NAMESPACE, pod_name(case)), f"the pod of {case}")
@@ -132,7 +139,7 @@ def test_a_death_reaches_the_hub_with_its_reason(hub, start, cluster):
 
 
 def test_what_recovers_or_was_asked_for_is_no_death(hub, start, stubs):
-    replays, grown = start(*RESTARTS, "node_not_ready", "normal"), hub.counts()
+    replays, grown = start(*RESTARTS, "resized", "node_not_ready", "normal"), hub.counts()
     first_ip = replays["node_reboot"].ip
     for case in RESTARTS:
         replays[case].play(until="terminated")

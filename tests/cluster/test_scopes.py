@@ -18,6 +18,7 @@ from .helpers import (
     LISTS,
     WRITE_RIGHTS,
     add_pod,
+    key_for,
     logged,
     read_rights,
     run_pod,
@@ -27,7 +28,7 @@ from .helpers import (
 
 
 def scopes(proxy, verb, resource):
-    return sorted(str(request.namespace) for request in proxy.seen(verb, resource))
+    return sorted({str(request.namespace) for request in proxy.seen(verb, resource)})
 
 
 @pytest.mark.parametrize("user_namespaces", [False, True])
@@ -39,7 +40,9 @@ async def test_simultaneous_spawns_share_one_watch_of_each_kind(
     scope = None if user_namespaces else namespace
     for kind in ("pods", "events"):
         requests = proxy.seen((*LISTS, "watch"), kind)
-        assert [(r.verb, r.namespace) for r in requests] == [("list", scope), ("watch", scope)]
+        assert {request.namespace for request in requests} == {scope}
+        # A server that cannot stream is asked for a plain list.
+        assert [r.verb for r in requests] in (["stream", "watch"], ["stream", "list", "watch"])
     assert set(spawners[0].reflectors) == {("pods", scope), ("events", scope)}
 
 
@@ -144,12 +147,12 @@ async def test_selectors_add_to_the_spawners_own(make_spawner, proxy, cluster, n
     }
     spawner = make_spawner(config=config, extra_labels={"hub": "a"})
     await spawner.start()
-    assert list(spawner.pod_reflector.pods) == [spawner._lifecycle.key]
+    assert list(spawner.pod_reflector.pods) == [key_for(spawner)]
     assert (
-        proxy.seen("list", "pods")[0].params["labelSelector"] == "hub=a,component=singleuser-server"
+        proxy.seen(LISTS, "pods")[0].params["labelSelector"] == "hub=a,component=singleuser-server"
     )
     assert (
-        proxy.seen("list", "events")[0].params["fieldSelector"]
+        proxy.seen(LISTS, "events")[0].params["fieldSelector"]
         == "type=Normal,involvedObject.kind=Pod"
     )
 

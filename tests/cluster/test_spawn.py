@@ -4,12 +4,11 @@ import asyncio
 import logging
 import threading
 
-import kubespawner.spawner
 import pytest
 from jupyterhub.utils import maybe_future
 
 from kubespawner_reflector import ReflectorError
-from kubespawner_reflector.hub.server import Phase
+from kubespawner_reflector.hub.upstream import waits
 from sandbox import objects
 from sandbox.faults import DelayResponse, Hang, Respond, Stall
 from sandbox.kubelet import bind, set_failed, set_running, set_terminated
@@ -21,11 +20,13 @@ from .helpers import (
     begin_spawn,
     caught_up,
     counter,
+    key_for,
     key_of,
     logged,
     polled_as_running,
     read_rights,
     run_pod,
+    server_of,
     until,
     watching,
 )
@@ -39,7 +40,7 @@ def without_sleeps(monkeypatch):
         result = await maybe_future(attempt())
         assert result or "Failed to delete" in message, f"slept on: {message}"
 
-    monkeypatch.setattr(kubespawner.spawner, "exponential_backoff", first_try)
+    monkeypatch.setattr(waits, "_original", first_try)
 
 
 @pytest.mark.usefixtures("without_sleeps")
@@ -52,9 +53,7 @@ async def test_start_and_stop_are_woken_by_the_watch(make_spawner, proxy, cluste
 
     stopping = asyncio.create_task(spawner.stop())
     await until(
-        lambda: (
-            "deletionTimestamp" in spawner.pod_reflector.pods[spawner._lifecycle.key]["metadata"]
-        )
+        lambda: "deletionTimestamp" in spawner.pod_reflector.pods[key_for(spawner)]["metadata"]
     )
     assert not stopping.done()
     cluster.remove(pod)
@@ -71,10 +70,12 @@ async def test_work_that_follows_creation_is_not_held_up(make_spawner, cluster, 
     spawner = make_spawner(after_pod_created_hook=hook, services_enabled=work == "service")
     starting, pod = await begin_spawn(spawner, cluster)
     services = f"/api/v1/namespaces/{namespace}/services"
-    await until(lambda: hooked or cluster.get(services)["items"])
+    (made,) = await until(lambda: hooked or cluster.get(services)["items"])
+    assert not starting.done()
     set_running(cluster, pod)
     await starting
-    assert all("managedFields" not in seen["metadata"] for seen in hooked)
+    (about,) = [made["metadata"]] if work == "hook" else made["metadata"]["ownerReferences"]
+    assert about["uid"] == pod["metadata"]["uid"]
 
 
 async def test_a_silent_watch_is_reconnected_not_relisted(make_spawner, proxy, kubelet):
@@ -85,7 +86,7 @@ async def test_a_silent_watch_is_reconnected_not_relisted(make_spawner, proxy, k
         proxy.stall_watches("pods")
         await asyncio.gather(*(getattr(spawner, action)() for spawner in spawners))
         assert 1 <= reconnects() < len(spawners)  # they share a repair
-    assert len(proxy.seen(LISTS, "pods")) == 1
+    assert len(proxy.seen("list", "pods")) == 1
 
 
 async def test_a_spawn_works_even_if_no_watch_ever_does(make_spawner, proxy, kubelet):
@@ -102,7 +103,7 @@ async def test_checks_of_a_slow_pod_are_spaced_and_disturb_nothing(make_spawner,
     await starting
     first, *_, last = proxy.seen("get")
     assert last.time - first.time >= 3 * 0.3
-    assert len(proxy.seen((*LISTS, "watch"), "pods")) == 2
+    assert len(proxy.seen(("list", "watch"), "pods")) == 2
 
 
 @pytest.mark.slow
@@ -121,7 +122,7 @@ async def test_an_etcd_restore(make_spawner, plane, proxy, cluster, namespace, k
 
     await spawner.start()
     await until(lambda: relists() and spawner.pod_reflector.is_fresh)
-    assert list(spawner.pod_reflector.pods) == [spawner._lifecycle.key]
+    assert list(spawner.pod_reflector.pods) == [key_for(spawner)]
     assert await undone.poll() == 1
 
 
@@ -129,7 +130,7 @@ async def test_the_previous_pod_is_not_taken_for_the_new_one(make_spawner, proxy
     spawner = make_spawner()
     previous = run_pod(cluster, spawner)
     reflector = await spawner._start_watching_pods()
-    await reflector.wait_for(spawner._lifecycle.key, spawner.is_pod_running)
+    await reflector.wait_for(key_for(spawner), spawner.is_pod_running)
     await watching(reflector)
     proxy.stall_watches("pods")
     cluster.remove(previous)
@@ -155,10 +156,10 @@ def relabel(cluster, pod):
 @pytest.mark.parametrize(
     ("mishap", "message"),
     [
-        (lambda cluster, pod: cluster.remove(pod), "was deleted.* Preempted by another pod$"),
+        (lambda cluster, pod: cluster.remove(pod), "make way.* Preempted by another pod$"),
         (
             lambda cluster, pod: cluster.delete(objects.object_path(bind(cluster, pod))),
-            "was deleted",
+            "make way",
         ),
         (lambda c, pod: set_failed(c, pod, "Evicted", "No disk"), "says: Evicted: No disk"),
         (relabel, "lost the label component=singleuser-server"),
@@ -170,7 +171,7 @@ async def test_a_lost_pod_fails_the_spawn_and_says_why(make_spawner, cluster, mi
     starting, pod = await begin_spawn(spawner, cluster)
     await until(lambda: spawner.pod_reflector.pods)
     cluster.create(objects.event(pod, "Pulling"))
-    cluster.create(objects.event(pod, "Preempted by\nanother pod", type="Warning"))
+    cluster.create(objects.event(pod, "Preempted by\nanother pod", reason="Preempted"))
     await until(lambda: len(spawner.events) == 2)
     mishap(cluster, pod)
     with pytest.raises(ReflectorError, match=message):
@@ -186,7 +187,7 @@ async def test_a_deletion_that_the_watch_missed_fails_the_spawn(make_spawner, pr
 
 
 async def test_start_timeout_still_applies(make_spawner):
-    with pytest.raises(asyncio.TimeoutError, match="did not start in 1 seconds"):
+    with pytest.raises(asyncio.TimeoutError, match="never given a machine"):
         await make_spawner(start_timeout=1).start()
 
 
@@ -251,9 +252,9 @@ async def test_a_stop_that_cannot_delete_says_so_and_deletes_only_that_pod_later
         if is_replaced:
             cluster.remove(pod)
             run_pod(cluster, spawner)
-    await until(lambda: logged(caplog, "now that the API server answers", logging.INFO))
+    await until(lambda: logged(caplog, "now that the API server allows it", logging.INFO))
     assert bool(cluster.pod(spawner.namespace, spawner.pod_name)) is is_replaced
-    assert len(logged(caplog, "Deleting pod", logging.INFO)) == 1
+    assert len(logged(caplog, "Deleting pod", logging.INFO)) <= 2  # not one for each retry
 
 
 async def test_a_stop_waits_for_a_pod_that_was_never_cached(make_spawner, proxy, cluster):
@@ -321,12 +322,12 @@ async def test_fields_that_miss_the_pod_fail_the_spawn(make_spawner, kubelet):
 
 async def test_a_stop_ends_a_spawn_that_could_yet_create_its_pod(make_spawner, proxy, cluster):
     spawner = make_spawner()
-    slow_list = proxy.inject(Stall(), verb="list", resource="pods")
+    slow_list = proxy.inject(Stall(), verb=LISTS, resource="pods")
     starting = spawner.start()
     await until(lambda: slow_list.hits)
     await spawner.stop()
-    with pytest.raises(ReflectorError, match="stopped while starting"):
-        starting.result()
+    with pytest.raises(ReflectorError, match="was stopped"):
+        await starting
     assert proxy.seen("create") == []
 
 
@@ -336,7 +337,7 @@ async def test_a_gateway_that_answers_404_to_everything_fools_no_stop(make_spawn
     await polled_as_running(spawner)
     with proxy.outage(404):
         stopping = asyncio.create_task(spawner.stop())
-        await until(lambda: len(proxy.seen("delete")) > 1 or stopping.done())
+        await until(lambda: len(proxy.seen("get")) > 1 or stopping.done())
     await stopping
     assert cluster.pod(spawner.namespace, spawner.pod_name) is None
 
@@ -358,20 +359,20 @@ async def test_overlapping_stops_both_end(make_spawner, proxy, cluster):
     spawner = make_spawner()
     pod = bind(cluster, run_pod(cluster, spawner))
     stops = [asyncio.create_task(spawner.stop()) for _ in range(3)]
-    await until(lambda: len(proxy.seen("delete")) == 3)
+    await until(lambda: proxy.seen("delete") and server_of(spawner).stops_under_way == 3)
     stops[0].cancel()
     await asyncio.wait([stops.pop(0)])
-    assert spawner._lifecycle.phase is Phase.STOPPING
+    assert server_of(spawner).is_stopping
     cluster.remove(pod)
     await asyncio.gather(*stops)
-    assert spawner._lifecycle.phase is Phase.ENDED
-    assert not spawner.pod_reflector.engine.is_in_use
+    assert not server_of(spawner).is_stopping
+    await until(lambda: not spawner.pod_reflector.engine.is_in_use)
 
 
 async def test_a_spawn_waits_out_a_gateways_404s(make_spawner, proxy, kubelet):
     with proxy.outage(404):
         starting = make_spawner().start()
-        await until(lambda: len(proxy.seen("create")) > 1 or starting.done())
+        await until(lambda: len(proxy.seen("get")) > 1 or starting.done())
     assert await starting
 
 

@@ -10,11 +10,10 @@ from kubespawner.spawner import PodReflector
 from traitlets.config import Config
 
 from kubespawner_reflector import ReflectorMixin, ResumingPodReflector, enable
-from sandbox import objects
 from sandbox.faults import Respond
-from sandbox.kubelet import bind, set_running, set_terminated
+from sandbox.kubelet import bind, set_running
 
-from .helpers import begin_spawn, logged, run_pod, until
+from .helpers import LISTS, begin_spawn, logged, run_pod, until
 
 
 def enabled(cls):
@@ -31,7 +30,7 @@ async def test_a_poll_that_trusts_the_cache_is_guarded(make_spawner, proxy, clus
 
     spawner = make_spawner(cls=enabled(Site))
     run_pod(cluster, spawner)
-    proxy.inject(Respond(503), verb="list")
+    proxy.inject(Respond(503), verb=LISTS)
     assert await spawner.poll() is None
 
 
@@ -139,17 +138,6 @@ async def test_a_sites_own_stop_need_not_wait_for_the_pod(make_spawner, cluster)
     assert "deletionTimestamp" in cluster.pod(spawner.namespace, spawner.pod_name)["metadata"]
 
 
-async def test_a_spawner_override_that_is_hidden_gets_one_warning(make_spawner, caplog):
-    class Site(KubeSpawner):
-        events = ()
-
-    mixed = type("Mixed", (ReflectorMixin, Site), {})
-    for cls in (enabled(Site), mixed, mixed):
-        make_spawner(cls=cls)
-    (warning,) = logged(caplog)
-    assert "Site.events is hidden by ReflectorMixin" in warning
-
-
 @pytest.mark.parametrize("fails", [False, True])
 async def test_a_sites_further_requests_are_its_own_affair(make_spawner, proxy, kubelet, fails):
     class Site(KubeSpawner):
@@ -165,25 +153,6 @@ async def test_a_sites_further_requests_are_its_own_affair(make_spawner, proxy, 
         proxy.inject(Respond(500), resource="configmaps")
     assert await make_spawner(cls=enabled(Site), start_timeout=10).start()
     assert len(proxy.seen("create", "pods")) == 1
-
-
-@pytest.mark.parametrize("mix", [enabled, lambda site: type("Mixed", (ReflectorMixin, site), {})])
-async def test_the_rest_of_a_sites_stop_runs_when_the_pod_lingers(make_spawner, cluster, mix):
-    cleaned = []
-
-    class Site(KubeSpawner):
-        async def stop(self, now=False):
-            await super().stop(now)
-            cleaned.append(now)
-
-    spawner = make_spawner(cls=mix(Site), start_timeout=600)
-    path = objects.object_path(pod := run_pod(cluster, spawner))
-    cluster.patch(path, {"metadata": {"finalizers": ["a.org/hold"]}})
-    set_terminated(cluster, pod, exit_code=3)
-    assert await spawner.poll() == 3
-    assert cleaned == [True]
-    await until(lambda: "deletionTimestamp" in cluster.get(path)["metadata"])
-    cluster.patch(path, {"metadata": {"finalizers": None}})
 
 
 async def test_a_sites_poll_may_stop_the_server_itself(make_spawner, cluster):

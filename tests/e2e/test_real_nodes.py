@@ -18,6 +18,7 @@ SHORT_TIMEOUT = 60
 
 
 def begin(hub, cluster, case, **options):
+    cluster.create_claim(case)
     spec = cluster.spec(case)
     notebook, *sidecars = spec.pop("containers")
     hub.begin(

@@ -214,7 +214,27 @@ def test_enable_wraps_a_site_class_once(named):
     assert c.JupyterHub.spawner_class is enabled
     assert enabled.events is SiteParent.events
     order = enabled.mro()
-    assert order.index(ReflectorMixin) < order.index(SiteSpawner) < order.index(KubeSpawner)
+    assert order[1:5] == [SiteSpawner, SiteParent, ReflectorSpawner, KubeSpawner]
+
+
+class Early(ReflectorSpawner):
+    pass
+
+
+@pytest.mark.parametrize(
+    "bases", [(ReflectorMixin, SiteSpawner), (SiteSpawner, ReflectorMixin), (Early, SiteSpawner)]
+)
+def test_the_plugin_goes_beneath_a_sites_classes_in_any_order(bases):
+    mixed = type("Mixed", bases, {})
+    order = mixed.mro()
+    assert order[order.index(SiteParent) :][:3] == [SiteParent, ReflectorSpawner, KubeSpawner]
+    assert mixed.events is SiteParent.events
+
+
+def test_no_name_of_the_plugin_can_collide_with_a_sites():
+    added = set(dir(ReflectorSpawner)) - set(dir(KubeSpawner))
+    options = ReflectorSpawner.class_trait_names(config=True)
+    assert [n for n in added - {*options, "api"} if not n.startswith("_ReflectorSpawner__")] == []
 
 
 @pytest.mark.parametrize("named", ["simple", "no.such.Spawner", "nothing", "", 3])
@@ -240,21 +260,10 @@ async def takes_other_arguments(self, kind, factory):
     pass
 
 
-async def bypasses_the_hook(self):
-    pass
-
-
-@pytest.mark.parametrize(
-    ("name", "replacement", "problem"),
-    [
-        ("_start_reflector", None, "_start_reflector is missing"),
-        ("_start_reflector", takes_other_arguments, r"takes \(kind, factory\)"),
-        ("poll", bypasses_the_hook, "poll does not use _start_watching_pods"),
-    ],
-)
-def test_an_incompatible_kubespawner_is_refused(monkeypatch, name, replacement, problem):
-    monkeypatch.setattr(KubeSpawner, name, replacement)
+@pytest.mark.parametrize("replacement", [None, takes_other_arguments])
+def test_an_incompatible_kubespawner_is_refused(monkeypatch, replacement):
+    monkeypatch.setattr(KubeSpawner, "_start_reflector", replacement)
     compatibility.require_compatible_kubespawner.cache_clear()
     for begin in (lambda: enable(Config()), lambda: ReflectorSpawner(_mock=True)):
-        with pytest.raises(ConfigError, match=f"{problem}.*6.2 to 7.1"):
+        with pytest.raises(ConfigError, match=r"has no _start_reflector\(kind, .*6.2 to 7.1"):
             begin()

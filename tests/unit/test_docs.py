@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 import kubespawner_reflector as plugin
-from kubespawner_reflector.hub.base import ReflectorBase
-from kubespawner_reflector.hub.reasons import Reason
+from kubespawner_reflector.pods.reasons import Reason
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -32,7 +31,7 @@ def test_the_config_reference_matches_the_traits():
     reference = (
         table("Options of every reflector", common)
         + table("Options of the event reflector", {n: events[n] for n in events if n not in common})
-        + table("Options of the spawner", ReflectorBase.class_own_traits(config=True))
+        + table("Options of the spawner", plugin.ReflectorSpawner.class_own_traits(config=True))
     )
     page = ROOT / "docs/configuration.md"
     if os.environ.get("UPDATE_DOCS"):

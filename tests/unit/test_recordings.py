@@ -1,28 +1,32 @@
 """What `read_pod` makes of each state that real pods went through."""
 
-from datetime import datetime
-
 import pytest
 
-from kubespawner_reflector.hub.pod_state import Stage, read_pod
+from kubespawner_reflector.pods.fields import seconds
+from kubespawner_reflector.pods.reasons import LIMITED_BY
+from kubespawner_reflector.pods.state import Stage, read_pod
 from sandbox import recording
 
 from ..fates import DEATHS, FAILED_STARTS, RESTARTS
 
-SURVIVORS = ["normal", "late_secret", "node_not_ready", *RESTARTS]
+SURVIVORS = ["normal", "late_secret", "slow_second_hook", "resized", "node_not_ready", *RESTARTS]
 
 
 def read(name, until=None, later=0):
     """The states before the action `until`, each read `later` seconds after it was reported."""
-    states = []
+    states, pod, events = [], None, {}
     for step in recording.load(name):
         if until and step.get("action") == until:
             break
-        if pod := step.get("pod"):
-            created = datetime.strptime(pod["metadata"]["creationTimestamp"], "%Y-%m-%dT%H:%M:%S%z")
+        pod = step.get("pod", pod)
+        if event := step.get("event"):
+            event["involvedObject"]["name"] = "POD_NAME"
+            events.pop(event["metadata"]["name"], None)
+            events[event["metadata"]["name"]] = event
+        if pod:
             pod["metadata"]["uid"] = name
-            now = created.timestamp() + step["at"] + later
-            states.append(read_pod(pod, now, states[-1] if states else None))
+            now = seconds(pod["metadata"]["creationTimestamp"]) + step["at"] + later
+            states.append(read_pod(pod, now, states[-1] if states else None, [*events.values()]))
     return states
 
 
@@ -30,27 +34,23 @@ def test_every_recording_has_a_fate():
     assert sorted([*FAILED_STARTS, *DEATHS, *SURVIVORS]) == recording.names()
 
 
-@pytest.mark.parametrize(
-    ("name", "stage", "reason", "exit_code"),
-    [
-        ("invalid_image", Stage.HOPELESS, "invalid_image", None),
-        ("image_never_pulled", Stage.STARTING, "image_pull", None),
-        ("missing_image", Stage.STARTING, "image_pull", None),
-        ("missing_secret", Stage.STARTING, "missing_config", None),
-        ("missing_volume", Stage.STARTING, "slow", None),  # Only its events tell more.
-        ("unschedulable", Stage.STARTING, "unschedulable", None),
-        ("failing_init", Stage.STARTING, "crash_loop", None),
-        ("bad_command", Stage.RESTARTING, "crash_loop", None),
-        ("failing_post_start", Stage.RESTARTING, "crash_loop", None),
-        ("rejected", Stage.ENDED, "rejected", 1),
-        ("deadline_in_init", Stage.ENDED, "deadline", 1),
-        ("deleted_while_starting", Stage.ENDED, "deleted", 137),
-    ],
-)
-def test_a_pod_that_does_not_start(name, stage, reason, exit_code):
-    *earlier, last = read(name)
-    assert (last.stage, last.why.reason.value, last.exit_code) == (stage, reason, exit_code)
-    assert {state.stage for state in earlier} <= {Stage.STARTING, stage}
+@pytest.mark.parametrize("name", FAILED_STARTS)
+def test_a_pod_that_does_not_start(name):
+    states, failure = read(name), FAILED_STARTS[name]
+    assert states[-1].why.reason.value == failure.reason
+    assert states[-1].cannot_start is not failure.waits
+    assert [state.cannot_start for state in states] == sorted(s.cannot_start for s in states)
+
+
+def test_a_hook_that_runs_again_is_work_and_no_trouble():
+    *_, running_again, ready = read("slow_second_hook")
+    assert running_again.why.reason not in LIMITED_BY
+    assert ready.stage is Stage.READY
+
+
+def test_a_pull_that_is_tried_again_is_a_download():
+    reasons = [state.why.reason.value for state in read("missing_image")]
+    assert "downloading" in reasons[reasons.index("image_pull") :]
 
 
 @pytest.mark.parametrize(
@@ -64,6 +64,7 @@ def test_a_pod_that_does_not_start(name, stage, reason, exit_code):
         ("evicted", "evicted", 143),
         ("preempted", "preempted", 143),
         ("evicted_for_storage", "evicted", 143),
+        ("evicted_for_storage_exit_0", "evicted", 0),
     ],
 )
 def test_a_death_is_final_and_keeps_its_reason(name, reason, exit_code):
@@ -73,7 +74,7 @@ def test_a_death_is_final_and_keeps_its_reason(name, reason, exit_code):
 
 
 def test_a_crash_loop_is_a_death_at_the_fourth_crash():
-    assert min(state.crashes for state in read("crash_loop") if state.is_dead) == 4
+    assert min(state.exits for state in read("crash_loop") if state.is_dead) == 4
 
 
 @pytest.mark.parametrize("name", SURVIVORS)
@@ -81,9 +82,8 @@ def test_what_recovers_is_never_dead(name):
     states = read(name, later=3600)
     assert not any(state.is_dead for state in states)
     assert states[-1].stage is Stage.READY
-    assert states[-1].crashes == (name in RESTARTS)
-    if name in RESTARTS:
-        assert states[-1].last_crash.reason.value == RESTARTS[name]
+    crash = states[-1].last_crash
+    assert (crash and crash.reason.value) == (RESTARTS | {"slow_second_hook": "crashed"}).get(name)
 
 
 def test_a_pod_on_a_lost_node_dies_once_it_is_overdue():

@@ -1,8 +1,4 @@
-"""The exceptions of a failed spawn, and how to keep one from counting against the Hub.
-
-JupyterHub exits after `consecutive_failure_limit` failed spawns in a row, in the hope that a
-restart helps. It does not help a pod that the cluster turns away.
-"""
+"""The exceptions of a failed spawn, and the Hub's side of one."""
 
 from __future__ import annotations
 
@@ -14,13 +10,15 @@ from kubernetes_asyncio.client import ApiException
 from tornado.web import HTTPError
 
 from ...errors import ReflectorError
+from ...pods.reasons import Why
 
 
 class SpawnFailed(HTTPError, ReflectorError):
     """An HTTPError, so that a recent Hub logs one line for it, and not a traceback."""
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, why: Why, message: str) -> None:
         super().__init__(500, "%s", message)
+        self.why = why
         #: What the Hub shows the user, as text.
         self.jupyterhub_message = message
 
@@ -38,59 +36,67 @@ class SpawnTimedOut(SpawnFailed, asyncio.TimeoutError):
 class SpawnRefused(SpawnFailed, ApiException):  # type: ignore[misc]
     headers = None  # or the Hub would copy the API server's into its own response
 
-    def __init__(self, message: str, refusal: Any) -> None:
-        super().__init__(message)
+    def __init__(self, why: Why, message: str, refusal: Any) -> None:
+        super().__init__(why, message)
         self.status, self.reason, self.body = refusal.status, refusal.reason, refusal.body
 
 
-class HubAttempt:
-    """The Hub's side of a spawn, which goes on after `start()` with an HTTP check or a stop.
+class StillThere(asyncio.TimeoutError):
+    """A pod has not gone in time. A spawn meets this if an earlier pod has its name."""
 
+
+def why_raised(error: BaseException | None) -> Why | None:
+    """A site may have put its own exception in the place of ours."""
+    if error is None or isinstance(error, SpawnFailed):
+        return error.why if error else None
+    return why_raised(error.__cause__ or error.__context__)
+
+
+def is_hubs_timeout(error: BaseException) -> bool:
+    return isinstance(error, asyncio.TimeoutError) and str(error) in ("", "Timeout")
+
+
+def hubs_spawn(spawner: Any) -> asyncio.Future[Any] | None:
+    """The Hub's whole spawn, from its hooks to its HTTP check or its clean-up."""
+    future: asyncio.Future[Any] | None = spawner._spawn_future
+    return future if future and not future.done() and spawner.pending == "spawn" else None
+
+
+def shadow_http_check(spawner: Any, wrapper: Callable[[Awaitable[Any]], Awaitable[Any]]) -> None:
+    """The check has no hook, so we shadow it on the object that the Hub made for this spawn."""
+    address = spawner.server
+
+    def wait_up(*args: Any, **kwargs: Any) -> Awaitable[Any]:
+        del address.wait_up
+        return wrapper(address.wait_up(*args, **kwargs))
+
+    if address:
+        address.wait_up = wait_up
+
+
+class FailureCount:
+    """Keeps one failure from counting towards `consecutive_failure_limit`.
+
+    The Hub exits at that limit, in the hope that a restart helps. It does not help a pod.
     JupyterHub 6 does not count a SpawnException, but older ones count everything, and each raises
-    its own when it times out. So we suspend the limit and take back the count.
+    its own when it times out. So we suspend the limit, and then take back the count.
     """
 
     def __init__(self, spawner: Any) -> None:
         self._spawner = spawner
-        self._future: asyncio.Future[None] | None = spawner._spawn_future
         self._settings: dict[str, Any] = getattr(spawner.handler, "settings", {})
-        self._limit = spawner.consecutive_failure_limit
-        self._explanation: tuple[str, bool, Callable[[], None]] | None = None
+        self._limit = None
 
-    def explain(
-        self, message: str, counts: bool, on_failure: Callable[[], None] = lambda: None
-    ) -> None:
-        """If the attempt fails, the user reads `message`. The latest explanation holds."""
-        if self._future is None or self._future.done():
-            return
-        if self._explanation is None:
-            # This runs straight after the Hub's own callback, which counts the failure.
-            self._future.add_done_callback(self._settle)
-        self._spawner.consecutive_failure_limit = self._limit if counts else 0
-        self._explanation = message, counts, on_failure
+    def suspend(self) -> None:
+        if self._limit is None:
+            self._limit = self._spawner.consecutive_failure_limit
+            self._spawner.consecutive_failure_limit = 0
 
-    def wrap_http_check(self, wrapper: Callable[[Awaitable[Any]], Awaitable[Any]]) -> None:
-        """The check has no hook, so we shadow it on the object that the Hub made for this spawn."""
-        address = self._spawner.server
-
-        def wait_up(*args: Any, **kwargs: Any) -> Awaitable[Any]:
-            del address.wait_up
-            return wrapper(address.wait_up(*args, **kwargs))
-
-        if address and self._future and not self._future.done():
-            address.wait_up = wait_up
-
-    def _settle(self, future: asyncio.Future[None]) -> None:
-        assert self._explanation
-        message, counts, on_failure = self._explanation
-        self._spawner.consecutive_failure_limit = self._limit
-        error: Any = None if future.cancelled() else future.exception()
-        if error is None:
-            return
+    def restore(self, excused: BaseException | None) -> None:
+        """Call it after the Hub's own callback, which counts."""
+        if self._limit is not None:
+            self._spawner.consecutive_failure_limit = self._limit
         # JupyterHub 6 does not count a site's own HTTPError with a status below 500.
-        was_counted = getattr(error, "status_code", 500) >= 500
-        if was_counted and not counts and self._settings.get("failure_count"):
+        was_counted = excused and getattr(excused, "status_code", 500) >= 500
+        if was_counted and self._settings.get("failure_count"):
             self._settings["failure_count"] -= 1
-        if not hasattr(error, "jupyterhub_message"):
-            error.jupyterhub_message = message
-        on_failure()

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
 from logging import Logger
+from types import FunctionType
 from typing import Any, Protocol
 from urllib.parse import urlparse
 
 from jupyterhub.utils import url_path_join
-from kubernetes_asyncio.client import V1Container, V1Preconditions
 from kubespawner import KubeSpawner
 
-from ...kinds import ResumingEventReflector, ResumingPodReflector
 from ...watch import Object
-
-SHORTEST_SECRET = 12
 
 
 class Spawner(Protocol):
@@ -22,14 +21,20 @@ class Spawner(Protocol):
 
     log: Logger
     api: Any
+    db: Any
+    user: Any
     server: Any
+    name: str
     namespace: str
     pod_name: str
     start_timeout: float
+    k8s_api_request_timeout: int
     k8s_api_request_retry_timeout: float
     delete_stopped_pods: bool
     delete_orphans_after_seconds: float
+    fail_spawn_after_seconds: dict[str, float]
     enable_user_namespaces: bool
+    events_enabled: bool
     common_labels: dict[str, str]
 
     @property
@@ -38,23 +43,31 @@ class Spawner(Protocol):
     @property
     def pending(self) -> str | None: ...
 
-    @property
-    def pod_reflector(self) -> ResumingPodReflector | None: ...
-
-    @property
-    def event_reflector(self) -> ResumingEventReflector | None: ...
-
-    def is_pod_running(self, pod: Object) -> bool: ...
-
     async def poll_and_notify(self) -> int | None: ...
 
     async def stop(self, now: bool = False) -> None: ...
 
 
-async def watch_pods(spawner: Any) -> ResumingPodReflector:
-    """The spawner's pod reflector, started if need be. During an outage it may be unfilled."""
-    reflector: ResumingPodReflector = await spawner._start_watching_pods()
-    return reflector
+def reflector_key(spawner: Any, kind: str) -> tuple[str, str | None]:
+    key: tuple[str, str | None] = spawner._get_reflector_key(kind)
+    return key
+
+
+async def start_watching(spawner: Any, kind: str) -> Any:
+    return await getattr(spawner, f"_start_watching_{kind}")()
+
+
+def is_as_shipped(spawner: Any, *methods: str) -> bool:
+    """Whether no site's code can run in these methods, through a subclass, a patch or a wrapper."""
+    functions = [
+        getattr(cls, name, None) for cls in (type(spawner), KubeSpawner) for name in methods
+    ]
+    return all(
+        type(function) is FunctionType
+        and function.__globals__["__package__"] in ("kubespawner", "kubespawner_reflector.hub")
+        for function in functions
+        if function  # an older KubeSpawner lacks some
+    )
 
 
 def saved_address(spawner: Spawner) -> tuple[str | None, int] | None:
@@ -62,17 +75,30 @@ def saved_address(spawner: Spawner) -> tuple[str | None, int] | None:
     return (saved.ip, saved.port) if saved else None
 
 
-def address_of(spawner: Any, pod: Object) -> tuple[str | None, int]:
-    url = urlparse(spawner._get_pod_url(pod))
-    return url.hostname, url.port or (443 if url.scheme == "https" else 80)
+@contextmanager
+def request_timeout(spawner: Spawner, seconds: int) -> Iterator[None]:
+    """Some request methods take no timeout, and read the option instead."""
+    usual, spawner.k8s_api_request_timeout = spawner.k8s_api_request_timeout, seconds
+    try:
+        yield
+    finally:
+        if seconds != usual:
+            spawner.k8s_api_request_timeout = usual
 
 
 async def update_route(spawner: Any) -> None:
     """Otherwise the proxy keeps the old address until the Hub next checks all its routes."""
-    try:
-        await spawner.user.settings["proxy"].add_user(spawner.user, spawner.name)
-    except Exception:
-        spawner.log.exception("Cannot update the route to pod %s", spawner.pod_name)
+    await spawner.user.settings["proxy"].add_user(spawner.user, spawner.name)
+
+
+async def list_claim_events(spawner: Spawner, namespace: str) -> bytes:
+    """Raw, because the client's models of a thousand events would hold up the loop."""
+    async with await spawner.api.list_namespaced_event(
+        namespace,
+        field_selector="involvedObject.kind=PersistentVolumeClaim",
+        _preload_content=False,
+    ) as response:
+        return bytes(await response.read())
 
 
 def api_url(spawner: Any) -> str:
@@ -83,41 +109,20 @@ def api_url(spawner: Any) -> str:
     return str(url_path_join(spawner.hub_connect_url, urlparse(url).path))
 
 
-def spawn_limits(spawner: Any) -> dict[str, float]:
-    # A profile's overrides change a dict in place, which skips the trait's checks.
-    spawner.fail_spawn_after_seconds = spawner.fail_spawn_after_seconds
-    return dict(spawner.fail_spawn_after_seconds)
+def with_annotation(manifest: Any, name: str, value: str) -> Any:
+    annotated = copy(manifest)
+    annotated.metadata = copy(manifest.metadata)
+    annotated.metadata.annotations = {**(manifest.metadata.annotations or {}), name: value}
+    return annotated
 
 
-def secrets_in(manifest: Any) -> list[str]:
-    """The values in a pod's env that are long enough to be tokens."""
-    containers = (c for c in manifest.spec.containers if isinstance(c, V1Container))
-    return [
-        value
-        for container in containers
-        for variable in container.env or ()
-        # A hook may have added plain dicts.
-        for value in [variable.get("value") if isinstance(variable, dict) else variable.value]
-        if isinstance(value, str) and len(value) >= SHORTEST_SECRET and value != container.image
-    ]
-
-
-def only_for_uid(delete_options: Any, uid: str) -> Any:
+def as_object(spawner: Spawner, model: Any) -> Object:
     """A site may pass a dict, or nothing, in place of the client's model."""
-    if delete_options is None or isinstance(delete_options, dict):
-        return {**(delete_options or {}), "preconditions": {"uid": uid}}
-    options = copy(delete_options)
-    options.preconditions = V1Preconditions(uid=uid)
-    return options
+    return dict(spawner.api.api_client.sanitize_for_serialization(model) or {})
 
 
 def pod_labels(spawner: Any) -> dict[str, str]:
     return dict(spawner._build_pod_labels(spawner._expand_all(spawner.extra_labels)))
-
-
-def is_stock_poll(spawner: Any, poll: Any) -> bool:
-    """Does `poll` depend on nothing but the pod's status and the saved address?"""
-    return poll.__func__ is KubeSpawner.poll and not spawner.get_pod_url
 
 
 def forget_finished_start(spawner: Any) -> None:
