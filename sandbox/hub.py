@@ -114,6 +114,16 @@ class Hub(Service):
         self.api("DELETE", f"{_user_path(user)}/server")
         wait_for(lambda: self.server(user) is None, f"{user}'s server to stop", timeout)
 
+    def restart_proxy(self) -> None:
+        """It comes back with no routes."""
+        self._proxy.kill()
+        self._proxy.start()
+        self._wait_for_proxy()
+
+    def _wait_for_proxy(self) -> None:
+        port = _settings(self.directory / "sandbox.json")["proxy_api_port"]
+        self._proxy.wait_until(lambda: self._status(port, "/api/routes"))
+
     def _request(self, method: str, path: str, **options: Any) -> requests.Response:
         headers = {"Authorization": f"token {self.token}"}
         url = f"{self.url}/{path.lstrip('/')}"
@@ -129,8 +139,8 @@ class Hub(Service):
         self._session.trust_env = False  # No HTTP proxy, and no .netrc.
 
         # Ours and not the Hub's to start, so that a killed Hub leaves no proxy behind.
-        proxy = cleanup.enter_context(self._proxy_process(settings))
-        proxy.wait_until(lambda: self._status(settings["proxy_api_port"], "/api/routes"))
+        self._proxy = cleanup.enter_context(self._proxy_process(settings))
+        self._wait_for_proxy()
 
         self._hub = cleanup.enter_context(self._hub_process(settings))
         cleanup.callback(self._stop_hub)

@@ -82,6 +82,7 @@ class Reporter(Observer):
 
     def watch_ended(self, end: WatchEnd) -> None:
         metrics.WATCH_RESTARTS.labels(self._kind, end.value).inc()
+        self._advisor.review_hub()
         self._log.debug("The watch of %s in %s ended: %s", self._kind, self._scope, end.value)
 
     def failed(self, verb: str, failure: Failure, stops_watch: bool) -> None:

@@ -11,6 +11,7 @@ from traitlets.log import get_logger
 
 from .announce import announce
 from .config import find_subclass, resolve, setting
+from .large_hub import enable_large_hub
 from .spawner import ReflectorSpawner
 from .upstream.compatibility import require_compatible_kubespawner
 
@@ -27,6 +28,7 @@ def enable(c: Config) -> None:
     )
     announce(get_logger(), resolve(c, spawner_class), user_namespaces, events_enabled)
     c.JupyterHub.spawner_class = spawner_class
+    enable_large_hub(c)
 
 
 def named_spawner(c: Config) -> type:

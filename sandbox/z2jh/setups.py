@@ -37,7 +37,9 @@ _USER_NAMESPACES = ("route-hub-config", "user-namespaces")
 SETUPS = {
     "hub-config": Setup(("route-hub-config",)),
     "extra-files": Setup(("route-extra-files",)),
-    "extra-config": Setup(("example-site-spawner", "route-extra-config", "fail-early")),
+    "extra-config": Setup(
+        ("example-site-spawner", "route-extra-config", "fail-early", "large-hub")
+    ),
     "cluster-scope": Setup(_USER_NAMESPACES, "cluster-scope", ("pods", "events")),
     "namespace-scope": Setup((*_USER_NAMESPACES, "namespace-scope"), "namespace-scope"),
     "mixed-scope": Setup((*_USER_NAMESPACES, "mixed-scope"), "mixed-scope", ("pods",)),

@@ -51,6 +51,7 @@ def test_watches_leave_the_hub_half_of_its_descriptors(make_hub, kubelet, proxy)
     assert not hub.lines("Too many open files")
 
 
+@pytest.mark.slow  # and the oldest kubernetes_asyncio renews no exec plugin's token
 def test_a_token_that_the_site_renews_is_used(
     make_hub, kubelet, plane, proxy, cluster, namespace, tmp_path
 ):

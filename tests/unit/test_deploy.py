@@ -49,7 +49,7 @@ def test_values_give_the_plugin_with_valid_config(name):
 
     enable(c)  # It raises for a wrong option.
     assert set(c.KubeSpawner) <= set(c.JupyterHub.spawner_class.class_trait_names(config=True))
-    sections = {"JupyterHub", "KubeSpawner"} | {
+    sections = {"JupyterHub", "KubeSpawner", "LargeHub"} | {
         f"Resuming{kind}Reflector" for kind in ("", "Pod", "Event")
     }
     assert set(c) <= sections
