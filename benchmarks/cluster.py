@@ -23,7 +23,7 @@ CHANGES_PER_SECOND = 20
 HUB_RULES = [
     {
         "apiGroups": [""],
-        "resources": ["pods", "events", "namespaces"],
+        "resources": ["pods", "events", "namespaces", "persistentvolumeclaims"],
         "verbs": ["get", "list", "watch", "create", "delete"],
     }
 ]
@@ -36,7 +36,7 @@ class Cluster(Service):
         self._changes = count()
 
     def _start(self, cleanup: ExitStack) -> None:
-        folder = cleanup.enter_context(scratch_dir("benchmark"))
+        self.folder = folder = cleanup.enter_context(scratch_dir("benchmark"))
         if self.pods:
             shutil.copytree(seeded_folder(self.pods, self.namespaces), folder / "etcd")
         progress(f"  starting Kubernetes with {self.pods:,} pods")
@@ -77,12 +77,15 @@ class Cluster(Service):
         return f"{describe('pods')} and {describe('events')} in {where}"
 
     @contextmanager
-    def churning(self) -> Iterator[None]:
-        with at_rate(CHANGES_PER_SECOND, lambda _: self._change_pod(next(self._changes))):
-            yield
+    def churning(self, spared: int = 0) -> Iterator[None]:
+        """Keep changing the pods, except the first `spared`."""
 
-    def _change_pod(self, change: int) -> Object:
-        # A prime stride reaches every pod.
-        server = Server(change * 7919 % self.pods, self.namespaces)
-        patch = {"metadata": {"annotations": {"example.org/change": str(change)}}}
-        return self.client.patch(server.pod_path, patch)
+        def change_pod(_: int) -> Object:
+            change = next(self._changes)
+            # A prime stride reaches every pod.
+            server = Server(spared + change * 7919 % (self.pods - spared), self.namespaces)
+            patch = {"metadata": {"annotations": {"example.org/change": str(change)}}}
+            return self.client.patch(server.pod_path, patch)
+
+        with at_rate(CHANGES_PER_SECOND, change_pod):
+            yield

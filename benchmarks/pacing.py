@@ -22,9 +22,10 @@ class Call:
 
 
 @contextmanager
-def at_rate(per_second: float, job: Callable[[int], Any]) -> Iterator[list[Call]]:
+def at_rate(per_second: float, job: Callable[[int], Any], total: int = 0) -> Iterator[list[Call]]:
     """Call `job` with 0, 1, 2 and so on. The list is filled when the block ends.
 
+    With a `total`, the end of the block waits for that many calls.
     A slow call does not put off the next, so a stall counts against every call that it delays.
     """
     futures: list[Future[Call]] = []
@@ -38,12 +39,16 @@ def at_rate(per_second: float, job: Callable[[int], Any]) -> Iterator[list[Call]
         began = time.time()
         while not done.wait((due := began + len(futures) / per_second) - time.time()):
             futures.append(pool.submit(call, len(futures), due))
+            if len(futures) == total:
+                return
 
     calls: list[Call] = []
-    with ThreadPoolExecutor(32) as pool:
+    with ThreadPoolExecutor(256) as pool:
         scheduler = pool.submit(schedule)
         try:
             yield calls
+            if total:
+                scheduler.result()
         finally:
             done.set()
             scheduler.result()

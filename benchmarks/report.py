@@ -58,8 +58,8 @@ def cells(row: Row, columns: Mapping[str, Figures]) -> list[str]:
     return [label, *(show(column[name]) if name in column else "" for column in columns.values())]
 
 
-def side_by_side(rows: Sequence[Row], columns: Mapping[str, Figures]) -> str:
-    return table(["", *columns], [cells(row, columns) for row in rows])
+def side_by_side(rows: Sequence[Row], columns: Mapping[str, Figures], title: str = "") -> str:
+    return table([title, *columns], [cells(row, columns) for row in rows])
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import psutil
 
 def cpu_shares(pids: Mapping[str, int], seconds: float) -> dict[str, float]:
     """Wait, and return the share of one core that each process used meanwhile."""
-    before = {name: _cpu(pid) for name, pid in pids.items()}
+    before = {name: cpu_seconds(pid) for name, pid in pids.items()}
     time.sleep(seconds)
-    return {name: (_cpu(pid) - before[name]) / seconds for name, pid in pids.items()}
+    return {name: (cpu_seconds(pid) - before[name]) / seconds for name, pid in pids.items()}
 
 
 def resident_memory(pid: int) -> int:
@@ -24,6 +24,6 @@ def allow_many_sockets() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
 
 
-def _cpu(pid: int) -> float:
+def cpu_seconds(pid: int) -> float:
     times = psutil.Process(pid).cpu_times()
     return times.user + times.system

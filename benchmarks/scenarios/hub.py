@@ -1,111 +1,48 @@
-"""A real JupyterHub process with running servers: at rest, restarted, and in an outage."""
-
-import time
-
-from sandbox.processes import scratch_dir
-from sandbox.service import wait_for
-from sandbox.user_server import StubServers
+"""A real JupyterHub process with thousands of running servers: restarted, and at rest."""
 
 from ..cluster import Cluster
-from ..hub_process import PLUGIN, STOCK
-from ..pacing import at_rate, latencies
-from ..population import Server
-from ..real_hub import PORT, RealHub
+from ..pacing import latencies
+from ..real_hub import VARIANTS, RealHub
 from ..report import Figures, Report, Row, percent, progress, seconds, side_by_side, size
-from ..usage import allow_many_sockets, cpu_shares, resident_memory
+from ..usage import cpu_shares, resident_memory
 
-MOST_SERVERS = 2000
-# Two rounds of polls, and one check of the proxy's routes.
+# Two rounds of polls, and one update of activity and routes.
 SECONDS = 60
-SETTLE_SECONDS = 5
-PROBES_PER_SECOND = 10
-DEATHS = 10
-# JupyterHub's own default, so that no update falls within the measurement. The chart has 60.
-RARE_UPDATES = "c.JupyterHub.last_activity_interval = 300"
 
-SPAWNER_CLASSES = {STOCK: "kubespawner.KubeSpawner", PLUGIN: "kubespawner-reflector"}
 ROWS: list[Row] = [
+    ("Longest stall once started", "stall", seconds),
+    ("An activity report takes: p99", "p99", seconds),
     ("Idle CPU, of one core", "cpu", percent),
-    ("`/hub/health`: p99", "p99", seconds),
-    ("`/hub/health`: worst", "worst", seconds),
-    ("Between activity updates: idle CPU", "quiet_cpu", percent),
-    ("The same: `/hub/health`, p99", "quiet_p99", seconds),
-    ("The same: `/hub/health`, worst", "quiet_worst", seconds),
-    ("Memory of the whole Hub", "memory", size),
-    ("A deleted pod's server leaves the Hub: median", "death_median", seconds),
-    ("The same: worst", "death_worst", seconds),
+    ("Memory", "memory", size),
     ("Restart, until every server is checked", "restart", seconds),
-    ("Servers kept through a restart during an outage", "kept", percent),
+    ("CPU to restart", "restart_cpu", seconds),
+    ("Servers kept through the restart", "kept", percent),
 ]
 
 
 def run(pods: int, length: float) -> Report:
-    servers = [Server(index, namespaces=1) for index in range(min(pods, MOST_SERVERS))]
-    results = {}
-    allow_many_sockets()
-    with StubServers() as stubs:
-        for server in servers:
-            stubs.listen(server.ip, PORT)
-        for name, spawner_class in SPAWNER_CLASSES.items():
-            progress(name)
-            with Cluster(len(servers), namespaces=1) as cluster, scratch_dir("hub") as folder:
-                kubeconfig = cluster.write_hub_kubeconfig(folder)
-                with RealHub(kubeconfig, spawner_class, servers) as hub:
-                    progress(f"  adding {len(servers):,} servers")
-                    hub.shut_down()
-                    hub.add_servers()
-                    results[name] = _measure(hub, cluster, servers, SECONDS * length)
-    return Report("hub", [side_by_side(ROWS, results)], results, cluster.setting)
+    tables, figures = [], {}
+    for servers in (pods // 2, pods):
+        results = figures[servers] = dict.fromkeys(VARIANTS)
+        with Cluster(servers, namespaces=1) as cluster, RealHub(cluster) as hub:
+            # They share the cluster, so stock goes last: it may delete pods as it starts.
+            for variant in reversed(VARIANTS):
+                progress(variant)
+                results[variant] = _measure(hub, variant, SECONDS * length)
+        tables.append(side_by_side(ROWS, results, title=f"{servers:,} servers"))
+    return Report("hub", tables, figures, cluster.setting)
 
 
-def _measure(hub: RealHub, cluster: Cluster, servers: list[Server], duration: float) -> Figures:
-    figures = _restart(hub) | _rest(hub, duration)
-    hub.shut_down()
-    hub.add_config(RARE_UPDATES)
-    _restart(hub)
-    figures |= _prefixed("quiet", _rest(hub, duration))
-    if (known := hub.servers_known()) != len(servers):
-        raise RuntimeError(f"The Hub kept only {known} servers, with no outage")
-    figures |= _prefixed("death", _delete_pods(hub, cluster, servers))
-    return figures | _restart_in_outage(hub, cluster)
-
-
-def _prefixed(prefix: str, figures: Figures) -> Figures:
-    return {f"{prefix}_{name}": value for name, value in figures.items()}
-
-
-def _restart(hub: RealHub) -> Figures:
-    progress("  restarting")
-    began = time.monotonic()
-    hub.start_again()
-    return {"restart": time.monotonic() - began}
-
-
-def _rest(hub: RealHub, duration: float) -> Figures:
+def _measure(hub: RealHub, variant: str, duration: float) -> Figures:
+    hub.reset(variant)
+    figures = hub.start_again()
     progress(f"  {duration:g} s at rest")
-    time.sleep(SETTLE_SECONDS)
-    with at_rate(PROBES_PER_SECOND, lambda _: hub.check_health()) as probes:
-        share = cpu_shares({"cpu": hub.pid}, duration)
-    return share | latencies(probes) | {"memory": resident_memory(hub.pid)}
-
-
-def _delete_pods(hub: RealHub, cluster: Cluster, servers: list[Server]) -> Figures:
-    progress(f"  deleting {DEATHS} pods")
-
-    def delete(number: int) -> None:
-        server = servers[number]
-        cluster.client.delete(server.pod_path, gracePeriodSeconds=0)
-        wait_for(lambda: hub.server(server.user) is None, "the Hub to notice", timeout=120)
-
-    with at_rate(1, delete) as deaths:
-        time.sleep(DEATHS - 0.5)
-    return latencies(deaths)
-
-
-def _restart_in_outage(hub: RealHub, cluster: Cluster) -> Figures:
-    progress("  restarting with the API server down")
-    hub.shut_down()
-    before = hub.servers_known()
-    cluster.plane.stop_apiserver(kill=True)
-    hub.start_again()
-    return {"kept": hub.servers_known() / before}
+    log_length = len(hub.log())
+    with hub.reporting_activity() as reports:
+        figures |= cpu_shares({"cpu": hub.pid}, duration)
+    kept = hub.servers_known() / len(hub.servers)
+    if kept == 1 and (statuses := {report.result for report in reports}) != {200}:
+        raise RuntimeError(f"Activity reports were answered with {statuses}")
+    memory = resident_memory(hub.pid)
+    stall = hub.longest_stall(since=log_length)
+    return figures | latencies(reports) | {"stall": stall, "memory": memory, "kept": kept}

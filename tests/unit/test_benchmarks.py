@@ -55,7 +55,7 @@ def test_units():
 
 
 @pytest.mark.parametrize(
-    "name", ["hub", "compare", "informer", "neighbour", "latency", "namespaces"]
+    "name", ["hub", "classroom", "compare", "informer", "neighbour", "latency", "namespaces"]
 )
 def test_a_report_replaces_only_its_own_part_of_the_page(name):
     page = PAGE.read_text(encoding="utf-8")
