@@ -59,12 +59,20 @@ class StubServers(Service):
             await runner.setup()
             return runner
 
-        self._addresses: set[tuple[str, int]] = set()
+        self._sites: dict[tuple[str, int], web.TCPSite] = {}
         self._loop = cleanup.enter_context(LoopThread("stub servers"))
         self._runner = self._loop.run(set_up())
         cleanup.callback(lambda: self._loop.run(self._runner.cleanup()))
 
     def listen(self, ip: str, port: int) -> None:
-        if (ip, port) not in self._addresses:
-            self._addresses.add((ip, port))
-            self._loop.run(web.TCPSite(self._runner, ip, port).start())
+        if (ip, port) not in self._sites:
+            self._sites[ip, port] = web.TCPSite(self._runner, ip, port)
+            self._loop.run(self._sites[ip, port].start())
+
+    def close(self, ip: str, port: int) -> None:
+        if site := self._sites.pop((ip, port), None):
+            self._loop.run(site.stop())
+
+    def close_all(self) -> None:
+        for address in list(self._sites):
+            self.close(*address)

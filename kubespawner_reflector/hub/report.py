@@ -40,8 +40,14 @@ def ended(server: Server, why: Why) -> None:
         return
     server.why_ended = server.why_ended or why
     if server.phase in (Phase.CHECKING, Phase.RUNNING):
+        was_starting = server.phase is Phase.CHECKING and not server.has_address
         server.phase = Phase.ENDED
-        _report(server, DEATHS, "died", why)
+        if not was_starting:
+            _report(server, DEATHS, "died", why)
+        elif why.reason is Reason.DELETED and not server.pod:
+            failed_to_start(server, Why(Reason.UNKNOWN, "the Hub was restarted during the spawn"))
+        else:
+            failed_to_start(server, why)
 
 
 def stopping(server: Server) -> None:

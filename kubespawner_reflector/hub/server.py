@@ -61,6 +61,11 @@ class Server:
         return f"{self.spawner.namespace}/{self.spawner.pod_name}"
 
     @property
+    def has_address(self) -> bool:
+        """The Hub saves one when `start()` returns."""
+        return bool(self.spawner.server and self.spawner.server.ip)
+
+    @property
     def is_stopping(self) -> bool:
         """The Hub's stop begins with a poll, before it calls `stop()`."""
         return bool(self.stops_under_way) or self.spawner.pending == "stop"

@@ -23,6 +23,7 @@ from ..runtime import first_time, shared
 from ..watch import Object
 from . import pool, report
 from .announce import announce, check_labels
+from .check import until_address_is_known
 from .config import LatestResolved
 from .create import create_pod, require_followable
 from .events import made_safe
@@ -269,11 +270,18 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
 
     # Running
 
+    async def get_url(self) -> Any:
+        """A starting Hub deletes the pod if nothing answers at this address."""
+        if self.pending == "check":
+            self.__server.phase = Phase.CHECKING
+            await until_address_is_known(self.__server)
+        return await super().get_url()
+
     def add_poll_callback(self, callback: Any, *args: Any, **kwargs: Any) -> None:
         """The Hub calls this once a server has passed its HTTP check."""
         super().add_poll_callback(callback, *args, **kwargs)
         server = self.__server
-        is_early = server.phase is Phase.STARTING and not (self.server and self.server.ip)
+        is_early = server.phase is Phase.STARTING and not server.has_address
         if not is_early:  # as a site's hook is, with a callback of its own
             server.phase = Phase.RUNNING
             update_route(server)
@@ -319,6 +327,8 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
 
         key = f"{self.namespace}/{pod_name}"
         return await Deletion(self.__server, key, send, request_timeout).accepted()
+
+    # Saved state
 
     def __forget_spawn(self) -> None:
         if (

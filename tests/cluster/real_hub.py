@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
+from sandbox import objects
 from sandbox.client import write_kubeconfig
 from sandbox.hub import Hub
 from sandbox.processes import free_port
@@ -22,6 +23,7 @@ c.KubeSpawner.start_timeout = 300
 c.KubeSpawner.storage_pvc_ensure = True
 c.KubeSpawner.storage_capacity = "1Gi"
 
+STUB_PORT = {stub_port}
 c.KubeSpawner.namespace = {namespace!r}
 c.KubeSpawner.get_pod_url = lambda spawner, pod: "http://127.0.0.1:{stub_port}"
 socket.gethostname = lambda: "127.0.0.1"  # A Hub that was killed in mid-spawn dials this.
@@ -34,6 +36,21 @@ c.Spawner.pre_spawn_hook = apply_options
 {extra}
 kubespawner_reflector.enable(c)
 """
+#: For `make_hub`: the Hub dials each pod's own IP, where `make_hub.listen` puts a stub.
+AT_POD_IP = "c.KubeSpawner.port = STUB_PORT\nc.KubeSpawner.get_pod_url = None"
+
+
+def pod_of(cluster, namespace, user):
+    return wait_for(lambda: cluster.pod(namespace, f"jupyter-{user}"), f"{user}'s pod")
+
+
+def fill_quota(cluster, namespace, pods):
+    """Returns the quota, once it leaves room for this many pods."""
+    metadata = {"namespace": namespace, "name": "physics"}
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "spec": {"hard": {"pods": str(pods)}}}
+    quota = cluster.create(quota | {"metadata": metadata})
+    usage = {"status": {"hard": {"pods": str(pods)}, "used": {"pods": "0"}}}
+    return cluster.patch(f"{objects.object_path(quota)}/status", usage)  # as its controller would
 
 
 class ChartHub(Hub):
@@ -67,10 +84,12 @@ def make_hub(plane, proxy, namespace, tmp_path):
     """Hubs with the same `name` share a database. One stub answers for all their servers."""
     kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", proxy.url, plane.token)
     with ExitStack() as stack:
-        stack.enter_context(StubServers()).listen("127.0.0.1", stub_port := free_port())
+        stubs, stub_port = stack.enter_context(StubServers()), free_port()
+        stubs.listen("127.0.0.1", stub_port)
 
         def make(extra="", name="hub"):
             config = CONFIG.format(namespace=namespace, stub_port=stub_port, extra=extra)
             return stack.enter_context(ChartHub(kubeconfig, config, tmp_path / name))
 
+        make.stubs, make.listen = stubs, lambda ip: stubs.listen(ip, stub_port)
         yield make

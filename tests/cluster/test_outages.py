@@ -14,13 +14,10 @@ from sandbox.processes import free_port
 from sandbox.service import wait_for
 
 from .helpers import add_pod
+from .real_hub import fill_quota, pod_of
 
 CLASS = [f"student{number}" for number in range(30)]
 RETRY_SECONDS = 2
-
-
-def pod_of(cluster, namespace, user):
-    return wait_for(lambda: cluster.pod(namespace, f"jupyter-{user}"), f"{user}'s pod")
 
 
 def require_healthy(hub):
@@ -100,10 +97,7 @@ def test_explained_failures_say_why_and_never_exit_the_hub(make_hub, proxy, clus
     hub = make_hub()
     secret = {"environment": {"COURSE_KEY": "hunter2-hunter2"}}
 
-    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "spec": {"hard": {"pods": "0"}}}
-    quota = cluster.create(quota | {"metadata": {"namespace": namespace, "name": "physics"}})
-    usage = {"status": {"hard": {"pods": "0"}, "used": {"pods": "0"}}}
-    cluster.patch(f"{objects.object_path(quota)}/status", usage)  # as its controller would
+    quota = fill_quota(cluster, namespace, pods=0)
     wait_for(lambda: is_over_quota(cluster, namespace), "the quota to apply")
     hub.begin("ada", **secret)
     assert "exceeded quota: physics" in hub.failure("ada")

@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any, Protocol
 from urllib.parse import urlparse
 
-from jupyterhub.utils import url_path_join
+from jupyterhub.utils import make_ssl_context, url_path_join
 from kubespawner import KubeSpawner
 
 from ...watch import Object
@@ -73,6 +73,24 @@ def is_as_shipped(spawner: Any, *methods: str) -> bool:
 def saved_address(spawner: Spawner) -> tuple[str | None, int] | None:
     saved = spawner.server
     return (saved.ip, saved.port) if saved else None
+
+
+def save_address(spawner: Any, pod: Object) -> bool:
+    """Returns whether it is a new one."""
+    url, saved = urlparse(spawner._get_pod_url(pod)), spawner.server
+    address = url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
+    if address == (saved.proto, saved.ip, saved.port):
+        return False
+    saved.proto, saved.ip, saved.port = address
+    spawner.user.db.commit()
+    return True
+
+
+async def knock(spawner: Any, timeout: float) -> None:
+    """As the Hub's own check does."""
+    key, cert, ca = (spawner.user.settings.get(f"internal_ssl_{n}") for n in ("key", "cert", "ca"))
+    context = make_ssl_context(key, cert, cafile=ca)
+    await spawner.server.wait_up(http=True, timeout=timeout, ssl_context=context)
 
 
 @contextmanager
