@@ -11,6 +11,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from kubespawner import KubeSpawner
@@ -36,7 +37,7 @@ from .retries import Retries
 from .server import Phase, Server
 from .spawn import Spawn
 from .stop import Deletion, stop
-from .upstream import api, view
+from .upstream import api, claims, view
 from .upstream.compatibility import require_compatible_kubespawner
 from .upstream.spawn_errors import hubs_spawn, shadow_http_check
 
@@ -196,7 +197,13 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         return starting
 
     async def _start(self) -> Any:
-        return await self.__join_spawn(asyncio.current_task()).run(super()._start)
+        spawn = self.__join_spawn(asyncio.current_task())
+        if claims.is_remembered(self):
+            looking = partial(claims.forget_if_deleted, self)
+            await self.__retries(key=self.__server.key).run(looking, self.k8s_api_request_timeout)
+        url = await spawn.run(super()._start)
+        claims.note_start(self)
+        return url
 
     def is_pod_running(self, pod: Object | None) -> Any:
         try:
@@ -338,6 +345,12 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         ):
             self.__spawn = None
         view.forget_finished_start(self)
+
+    def get_state(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().get_state()
+        if claims.may_have_old_name(self):
+            del state["kubespawner_version"]
+        return state
 
     def clear_state(self) -> None:
         """The Hub calls this after a stop, and as a spawn begins, before any hook."""
