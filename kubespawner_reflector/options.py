@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from traitlets import TraitType
@@ -138,27 +138,44 @@ class Choices(Option[list[str]]):
         return [_word(choice) for choice in value]
 
 
-class SecondsFor(Option[dict[str, float]]):
+class _ByName(Option[dict[str, T]]):
+    values_text: str
+
     def __init__(self, names: Mapping[str, str], help: str) -> None:
         """`names` maps each way to write a key to that key."""
         super().__init__({}, help)
         self._names = {_word(name): key for name, key in names.items()}
         keys = ", ".join(dict.fromkeys(names.values()))
-        self.info_text = f'a mapping from any of {keys} to seconds (such as 60, or "5m")'
+        self.info_text = f"a mapping from any of {keys} to {self.values_text}"
 
-    def _parse(self, value: Any) -> dict[str, float]:
+    def _entries(self, value: Any) -> Iterator[tuple[str, Any]]:
         if not isinstance(value, Mapping):
             raise ValueError
-        parsed: dict[str, float] = {}
         for name, given in value.items():
-            if given is None or _word(given) in ("false", "no", "off"):  # no limit, unlike 0
-                continue
-            try:
-                key, seconds = self._names[_word(name)], Seconds(0, "").read(given, name)
-            except (KeyError, ConfigError):
-                raise _BadPart({name: given}) from None
-            parsed[key] = min(seconds, parsed.get(key, seconds))
+            if given is not None and _word(given) not in ("false", "no", "off"):  # unlike 0
+                if _word(name) not in self._names:
+                    raise _BadPart({name: given})
+                yield self._names[_word(name)], given
+
+
+class SecondsFor(_ByName[float]):
+    values_text = 'seconds (such as 60, or "5m")'
+
+    def _parse(self, value: Any) -> dict[str, float]:
+        parsed: dict[str, float] = {}
+        for key, given in self._entries(value):
+            parsed[key] = min(Seconds(0, "").read(given, key), parsed.get(key, math.inf))
         return parsed
+
+
+class TextFor(_ByName[str]):
+    values_text = "text, which may hold {sentence} and {memory_limit}"
+
+    def _parse(self, value: Any) -> dict[str, str]:
+        for key, text in self._entries(value):
+            if not isinstance(text, str) or re.search(r"{(?!sentence}|memory_limit})\w+}", text):
+                raise _BadPart({key: text})
+        return {key: " ".join(text.split()) for key, text in self._entries(value)}
 
 
 class _Terms(Option[dict[str, str]]):

@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from sandbox.real_nodes.cluster import pod_name
@@ -121,14 +120,7 @@ class HubUnderTest(ChartHub):
         return self._wait(lambda: self.said(case, what), case, f"the log to say {what!r}")
 
     def page_on_reload(self, case):
-        with requests.Session() as browser:
-            browser.trust_env = False
-            browser.get(f"{self.url}/hub/login")
-            form = {"username": user_of(case), "password": self.password}
-            form["_xsrf"] = browser.cookies["_xsrf"]
-            # The redirect would start the server again.
-            browser.post(f"{self.url}/hub/login", form, allow_redirects=False).raise_for_status()
-            return browser.get(f"{self.url}/hub/spawn-pending/{user_of(case)}").text
+        return self.page(user_of(case), f"spawn-pending/{user_of(case)}")
 
     def check_failed_start(self, case, failure=None):
         """Follow the spawn to its end, and return what the user was told."""

@@ -26,7 +26,12 @@ ReflectorClass = type[ResumingReflector]
 # Stock only warns of an unknown option here, and config that worked must keep working.
 _STOCK_SECTIONS = ("ResourceReflector", "PodReflector", "EventReflector")
 _OWN_SECTIONS = ("ResumingReflector", "ResumingPodReflector", "ResumingEventReflector")
-_SPAWNER_OPTIONS = ("fail_spawn_after_seconds", "delete_orphans_after_seconds")
+_SPAWNER_OPTIONS = (
+    "fail_spawn_after_seconds",
+    "delete_orphans_after_seconds",
+    "show_stop_reasons",
+    "reason_messages",
+)
 _SPAWNER_NAMES = (*_SPAWNER_OPTIONS, "pod_reflector_class", "event_reflector_class")
 
 

@@ -86,7 +86,7 @@ async def _poll(server: Server) -> None:
 
 def _report_trouble(server: Server, before: PodState, pod: PodState) -> None:
     if pod.exits > before.exits and pod.last_crash and not pod.is_dead:
-        report.restarting(server, pod.last_crash)
+        report.tell(server, "crashed", pod.last_crash)
     if pod.is_node_silent and not before.is_node_silent:
         text = "The node of pod %s is not ready. Its server is kept for now."
         server.log(WARNING, text, server.key)

@@ -1,14 +1,14 @@
-"""One log line and one count for each thing that goes wrong with a server."""
+"""Tell of each thing that happens to a server: in the log, the metrics and its record."""
 
-from __future__ import annotations
-
-from logging import WARNING
+from logging import ERROR, WARNING
 
 from prometheus_client import Counter, Gauge
 
 from ..diagnostics.metrics import metric_name
 from ..pods.reasons import Reason, Why
+from . import record
 from .server import Phase, Server
+from .upstream import event_log, view
 
 #: An exit may have had a cause that only an event tells, and events have a watch of their own.
 NEEDS_EVENTS = (Reason.EXITED, Reason.CRASHED, Reason.UNKNOWN)
@@ -20,59 +20,71 @@ RESTARTS = Counter(
 )
 SPAWN_FAILURES = Counter(metric_name("spawn_failures"), "Spawns that failed", ["reason"])
 ORPHANS = Gauge(metric_name("orphaned_pods"), "This Hub's pods that no server claims")
+ORPHANS.set(float("nan"))  # until we have looked
 
-_EXITS = (Reason.OUT_OF_MEMORY, Reason.CRASHED, Reason.EXITED, Reason.NODE_LOST)
-_REMOVALS = (Reason.DELETED, Reason.EVICTED, Reason.PREEMPTED, Reason.REJECTED, Reason.DEADLINE)
-
+_TROUBLES = {
+    "died": (DEATHS, "died"),
+    "crashed": (RESTARTS, "crashed and is restarting"),
+    "failed_to_start": (SPAWN_FAILURES, "failed to start"),
+}
 # A series must exist at 0, or Prometheus misses its first increase.
-for _counter, _reasons in (
-    (DEATHS, (*_REMOVALS, *_EXITS, Reason.CRASH_LOOP, Reason.NO_ANSWER, Reason.UNKNOWN)),
-    (RESTARTS, _EXITS),
-    (SPAWN_FAILURES, tuple(Reason)),
-):
-    for _reason in _reasons:
-        _counter.labels(_reason.value)
+for _reason in Reason:
+    DEATHS.labels(_reason.value)
+    SPAWN_FAILURES.labels(_reason.value)
+for _reason in (Reason.OUT_OF_MEMORY, Reason.CRASHED, Reason.EXITED, Reason.NODE_LOST):
+    RESTARTS.labels(_reason.value)
 
 
 def ended(server: Server, why: Why) -> None:
     """The server's pod has stopped. During a spawn, that spawn tells of it."""
-    if server.phase is Phase.STARTING and not server.uid:  # it has no pod yet
+    phase = server.phase
+    if phase is not Phase.STARTING or server.uid:  # or else it has no pod yet
+        server.why_ended = server.why_ended or why
+    if phase not in (Phase.CHECKING, Phase.RUNNING):
         return
-    server.why_ended = server.why_ended or why
-    if server.phase in (Phase.CHECKING, Phase.RUNNING):
-        was_starting = server.phase is Phase.CHECKING and not server.has_address
-        server.phase = Phase.ENDED
-        if not was_starting:
-            _report(server, DEATHS, "died", why)
-        elif why.reason is Reason.DELETED and not server.pod:
-            failed_to_start(server, Why(Reason.UNKNOWN, "the Hub was restarted during the spawn"))
-        else:
-            failed_to_start(server, why)
+    server.phase = Phase.ENDED
+    if phase is Phase.CHECKING and record.read(server.record).has_ended_since(server.started):
+        return  # the last Hub knew, but did not live to forget the server
+    if phase is Phase.RUNNING or server.has_address:
+        tell(server, "died", why)
+    else:
+        cut_short = Why(Reason.UNKNOWN, "the Hub was restarted during the spawn")
+        tell(server, "failed_to_start", why if server.pod else cut_short)
 
 
 def stopping(server: Server) -> None:
     """The Hub has begun to stop a server whose spawn is over."""
-    if server.phase is Phase.CHECKING:
+    if server.phase is Phase.CHECKING:  # it did not pass
         ended(server, (server.pod and server.pod.why) or Why(Reason.NO_ANSWER))
     elif server.phase is Phase.CANCELLED:
         server.phase = Phase.FAILED
-        failed_to_start(server, Why(Reason.STOPPED))
+        tell(server, "failed_to_start", Why(Reason.STOPPED))
     elif server.phase is Phase.RUNNING:
         server.phase = Phase.ENDED
+        tell(server, "stopped", Why(Reason.STOPPED))
 
 
-def restarting(server: Server, why: Why) -> None:
-    _report(server, RESTARTS, "crashed and is restarting", why)
+def tell(server: Server, what: record.What, why: Why) -> None:
+    spawner, pod = server.spawner, server.pod
+    is_crash = why.reason in (Reason.CRASHED, Reason.CRASH_LOOP, Reason.OUT_OF_MEMORY)
+    kept = record.read(server.record)
+    entry = kept.add(what, why, pod.node if pod else "", pod.last_lines if pod and is_crash else ())
+    is_news = what != "crashed" and why.reason is not Reason.STOPPED
+    kept.notice = f"{entry.time:%Y-%m-%d %H:%M} UTC: {server.message(why)}" if is_news else ""
+    server.save(kept)
+    if what not in _TROUBLES:
+        return
 
-
-def failed_to_start(server: Server, why: Why) -> None:
-    _report(server, SPAWN_FAILURES, "failed to start", why)
-
-
-def _report(server: Server, counter: Counter, what: str, why: Why) -> None:
-    counter.labels(why.reason.value).inc()
-    is_by_others = counter is DEATHS and why.reason is Reason.DELETED
+    counter, verb = _TROUBLES[what]
+    counter.labels(entry.reason).inc()
+    is_by_others = what == "died" and why.reason is Reason.DELETED
     detail = why.detail or ("not by this Hub" if is_by_others else "the cluster gives no details")
-    server.log(
-        WARNING, "The server in pod %s %s (%s): %s", server.key, what, why.reason.value, detail
-    )
+    text = "The server in pod %s %s (%s): %s"
+    server.log(WARNING, text, server.key, verb, entry.reason, detail)
+    names = {"username": spawner.user.name, "servername": spawner.name, "pod": server.key}
+    event = {"action": what, "reason": entry.reason, "details": why.detail, "node": entry.node}
+    try:
+        if log := view.hub_setting(spawner, "eventlog"):
+            event_log.emit(log, event | names)
+    except Exception:  # a poll that raises would lose the server
+        server.log(ERROR, "Cannot write to the event log", exc_info=True)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import enum
 import time
+from datetime import datetime
+from logging import ERROR
 from typing import Any
 
 from ..pods.endings import why_killed
@@ -13,8 +15,12 @@ from ..pods.state import PodState, read_pod
 from ..pods.text import safe_text
 from ..runtime import shared
 from ..watch import Engine, Object, Version
+from . import record
 from .pool import Pool, reflectors
 from .upstream import view
+
+#: Ends each log line about a server.
+NAMES = " [user=%r server=%r node=%r]"
 
 
 class Phase(enum.Enum):
@@ -32,6 +38,8 @@ class Server:
         self.spawner = spawner
         self.pool = shared(Pool)
         self.stops_under_way = 0
+        #: As it is saved. Most servers' is never needed, so it is read only then.
+        self.record: object = None
         self.reset(Phase.UNKNOWN)
 
     def reset(self, phase: Phase) -> None:
@@ -123,12 +131,28 @@ class Server:
             return Why(killed.reason, safe_text(killed.detail))
         return Why(Reason.DELETED)
 
+    # Its record
+
+    @property
+    def started(self) -> datetime | None:
+        return getattr(self.spawner.orm_spawner, "started", None)
+
+    def save(self, changed: record.Record) -> None:
+        """The Hub saves the state only after a start and after a stop."""
+        self.record = record.written(changed)
+        try:
+            view.save_state(self.spawner, {record.KEY: self.record})
+        except Exception:
+            self.log(ERROR, "Cannot save the record of pod %s", self.key, exc_info=True)
+
     # Words
 
     def message(self, why: Why) -> str:
         """For its user. Plain text, never HTML. The cluster's words can name other tenants."""
         quotation = why.quotation if self.spawner.events_enabled else ""
-        return f"{why.sentence} {quotation}".strip()
+        sentence = self.spawner.reason_messages.get(why.reason.value, "{sentence}")
+        sentence = sentence.replace("{sentence}", why.sentence)
+        return f"{sentence.replace('{memory_limit}', why.memory_limit)} {quotation}".strip()
 
     def give_up(self, why: Why) -> str:
         """Returns the message for the exception."""
@@ -137,5 +161,5 @@ class Server:
 
     def log(self, level: int, text: str, *args: object, **options: Any) -> None:
         names = self.spawner.user.name, self.spawner.name, self.pod.node if self.pod else ""
-        text += " [user=%r server=%r node=%r]"
+        text += NAMES
         self.spawner.log.log(level, text, *args, *names, **options)

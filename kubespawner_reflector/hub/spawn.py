@@ -22,12 +22,12 @@ from ..pods.starting import may_hide_work
 from ..pods.state import PodState, Stage
 from ..runtime import shared
 from ..watch import Absent, Answer, Engine, Object, Signal, unmet_labels
-from . import report
+from . import record, report
 from .claim_events import ClaimEvents
 from .events import SpawnEvents
 from .server import Phase, Server
 from .setbacks import is_outage
-from .timeline import Timeline
+from .timeline import STAGES, Timeline
 from .upstream import waits
 from .upstream.spawn_errors import (
     FailureCount,
@@ -209,7 +209,14 @@ class Spawn:
                 self._seconds_in_trouble.clear()
             self._pod = pod
         self.why = self._why_waiting(pods, pod)
-        self.timeline.note(self.why.reason if self.why else None, now)
+        self.timeline.note(self._stage, self.why.reason if self.why else None, now)
+
+    @property
+    def _stage(self) -> str:
+        if self._is_in_http_check or not self._server.uid:
+            return "http_check" if self._is_in_http_check else "hub"
+        stage = self._pod.stage if self._pod else Stage.SCHEDULING
+        return stage.value if stage.value in STAGES else "hub"  # a site's code after the wait
 
     def _why_waiting(self, pods: Engine | None, cached: PodState | None) -> Why | None:
         failure, held_up_by = pods and pods.status.failure, self._server.held_up_by
@@ -288,6 +295,11 @@ class Spawn:
         server, error = self._server, None if whole.cancelled() else whole.exception()
         self.is_called_off |= self.is_hubs and whole.cancelled()
         self._body, server.events = None, ()
+        self.timeline.end(has_succeeded=not (error or whole.cancelled()))
+        kept = record.read(server.record)
+        kept.last_spawn_seconds = {name: round(s, 2) for name, s in self.timeline.seconds.items()}
+        kept.notice = ""
+        server.save(kept)
         why = why_raised(error)
         if isinstance(error, asyncio.TimeoutError) and not self._is_hubs_fault:
             why = why or self.why
@@ -296,7 +308,7 @@ class Spawn:
         if error:
             if why and is_hubs_timeout(error):
                 error.jupyterhub_message = server.message(why)  # type: ignore[attr-defined]
-            report.failed_to_start(server, why or Why(Reason.UNKNOWN, type(error).__name__))
+            report.tell(server, "failed_to_start", why or Why(Reason.UNKNOWN, type(error).__name__))
         if whole.cancelled():
             server.phase = Phase.CANCELLED
         elif server.phase is Phase.STARTING:

@@ -18,11 +18,11 @@ from kubespawner import KubeSpawner
 from traitlets import Type
 
 from ..kinds import ResumingEventReflector, ResumingPodReflector
-from ..options import Seconds, SecondsFor
-from ..pods.reasons import LIMIT_NAMES
+from ..options import Seconds, SecondsFor, Switch, TextFor
+from ..pods.reasons import LIMIT_NAMES, Reason
 from ..runtime import first_time, shared
 from ..watch import Object
-from . import pool, report
+from . import notices, pool, record, report
 from .announce import announce, check_labels
 from .check import until_address_is_known
 from .config import LatestResolved
@@ -75,6 +75,22 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         """,
     )
 
+    show_stop_reasons = Switch(
+        True,
+        help="""
+        Whether to tell a user why their server has stopped, on the home page, the "not running"
+        page and their next spawn's progress. Admins see its record either way.
+        """,
+    )
+    reason_messages = TextFor(
+        {reason.value: reason.value for reason in Reason},
+        help="""
+        Your own sentence for any reason, in place of ours, such as `{"out_of_memory": "{sentence}
+        Ask the help desk for more."}`. `{sentence}` stands for ours, and `{memory_limit}` for the
+        limit of a server that ran out of memory. It is shown as plain text.
+        """,
+    )
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Go beneath the site's classes, also in `class My(ReflectorMixin, Site)`."""
         super().__init_subclass__(**kwargs)
@@ -96,6 +112,9 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         shared(Orphans).register(self.__server)
         if first_time(type(self)):
             announce(self.log, resolved, self.enable_user_namespaces, self.events_enabled)
+        pages = view.hub_setting(self, "jinja2_env")
+        if pages and self.show_stop_reasons and first_time("pages"):
+            notices.add_to_pages(pages)
 
     @property
     def api(self) -> Any:
@@ -163,6 +182,8 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         ]
 
     async def progress(self) -> AsyncIterator[dict[str, Any]]:
+        if self.show_stop_reasons and (notice := record.read(self.__server.record).notice):
+            yield {"message": notice}
         self.__progress_readers += 1
         try:
             async with (
@@ -350,7 +371,13 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         state: dict[str, Any] = super().get_state()
         if claims.may_have_old_name(self):
             del state["kubespawner_version"]
+        if self.__server.record:
+            state[record.KEY] = self.__server.record
         return state
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        super().load_state(state)
+        self.__server.record = state.get(record.KEY)
 
     def clear_state(self) -> None:
         """The Hub calls this after a stop, and as a spawn begins, before any hook."""

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from urllib.parse import quote
 
 import pytest
+import requests
 
 from sandbox import objects
 from sandbox.client import write_kubeconfig
@@ -67,6 +68,16 @@ class ChartHub(Hub):
         assert last["failed"]
         return last["message"]
 
+    def page(self, user, path):
+        """A page under /hub/, as that user's browser gets it."""
+        with requests.Session() as browser:
+            browser.trust_env = False
+            browser.get(f"{self.url}/hub/login")
+            form = {"username": user, "password": self.password, "_xsrf": browser.cookies["_xsrf"]}
+            # The redirect would start the server again.
+            browser.post(f"{self.url}/hub/login", form, allow_redirects=False).raise_for_status()
+            return browser.get(f"{self.url}/hub/{path}").text
+
     def lines(self, text):
         return [line for line in self.log().splitlines() if text in line]
 
@@ -92,4 +103,5 @@ def make_hub(plane, proxy, namespace, tmp_path):
             return stack.enter_context(ChartHub(kubeconfig, config, tmp_path / name))
 
         make.stubs, make.listen = stubs, lambda ip: stubs.listen(ip, stub_port)
+        make.close = lambda ip: stubs.close(ip, stub_port)
         yield make

@@ -21,7 +21,7 @@ class Spawner(Protocol):
 
     log: Logger
     api: Any
-    db: Any
+    orm_spawner: Any
     user: Any
     server: Any
     name: str
@@ -33,6 +33,7 @@ class Spawner(Protocol):
     delete_stopped_pods: bool
     delete_orphans_after_seconds: float
     fail_spawn_after_seconds: dict[str, float]
+    reason_messages: dict[str, str]
     enable_user_namespaces: bool
     events_enabled: bool
     common_labels: dict[str, str]
@@ -102,6 +103,22 @@ def request_timeout(spawner: Spawner, seconds: int) -> Iterator[None]:
     finally:
         if seconds != usual:
             spawner.k8s_api_request_timeout = usual
+
+
+def hub_setting(spawner: Spawner, name: str) -> Any:
+    """None without a Hub."""
+    return getattr(spawner.user, "settings", {}).get(name)
+
+
+def save_state(spawner: Any, changes: Object) -> None:
+    """Never alone: KubeSpawner reads a state that lacks its own keys as version 6's."""
+    if saved := spawner.orm_spawner:
+        try:
+            saved.state = (saved.state or spawner.get_state()) | changes
+            spawner.user.db.commit()
+        except Exception:
+            spawner.user.db.rollback()  # the Hub's requests share this session
+            raise
 
 
 async def update_route(spawner: Any) -> None:

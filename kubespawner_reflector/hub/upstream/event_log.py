@@ -1,0 +1,37 @@
+"""JupyterHub's event log: jupyter_telemetry in version 4, and jupyter_events from 5."""
+
+from typing import Any
+
+from ...runtime import first_time
+
+SCHEMA_ID = "urn:kubespawner-reflector:server-trouble"
+
+_FIELDS = {
+    "action": "failed_to_start, died or crashed",
+    "username": "The server's user",
+    "servername": "The server's name, which is empty for the default server",
+    "reason": "The same label as in the metrics",
+    "details": "The cluster's words, with secrets hidden",
+    "pod": "The pod, as namespace/name",
+    "node": "The pod's node, which is empty if it had none",
+}
+SCHEMA = {
+    "$id": SCHEMA_ID,
+    "version": "1",
+    "title": "A server failed to start, died or crashed",
+    "description": "One event for each thing that goes wrong with a user's server.",
+    "type": "object",
+    "required": list(_FIELDS),
+    "properties": {name: {"type": "string", "description": text} for name, text in _FIELDS.items()},
+}
+
+
+def emit(log: Any, event: dict[str, str]) -> None:
+    if hasattr(log, "register_event_schema"):
+        if first_time(SCHEMA_ID):
+            log.register_event_schema(SCHEMA)
+        log.emit(schema_id=SCHEMA_ID, data=event)
+    else:
+        if first_time(SCHEMA_ID):
+            log.register_schema(SCHEMA | {"version": 1})
+        log.record_event(SCHEMA_ID, 1, event)
