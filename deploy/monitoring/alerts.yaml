@@ -108,3 +108,31 @@ groups:
         annotations:
           summary: "{{ $value }} user pods have no server in the Hub"
           description: They use resources, and may hold unsaved work. The Hub's log names each one.
+
+      # A stop during a spawn was asked for.
+      - alert: SpawnsFailing
+        expr: sum without (reason) (increase(jupyterhub_reflector_spawn_failures_total{reason!="stopped"}[15m])) >= 5
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanize }} spawns have failed in 15 minutes"
+          description: The dashboard gives the reasons. The Hub's log says "failed to start" for each.
+
+      # A server that exits by itself has most often been shut down by its user.
+      - alert: ServersDyingTogether
+        expr: sum without (reason) (increase(jupyterhub_reflector_server_deaths_total{reason!="exited"}[10m])) >= 10
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanize }} running servers have died in 10 minutes"
+          description: Look for a lost or drained node. The Hub's log names each server's node.
+
+      - alert: ServersOutOfMemory
+        expr: >-
+          increase(jupyterhub_reflector_container_restarts_total{reason="out_of_memory"}[1h])
+          + increase(jupyterhub_reflector_server_deaths_total{reason="out_of_memory"}[1h]) >= 5
+        labels:
+          severity: warning
+        annotations:
+          summary: Servers were killed for memory {{ $value | humanize }} times in an hour
+          description: Each time a user loses their kernels. The Hub's log names them. Raise mem_limit.

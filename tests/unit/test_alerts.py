@@ -91,6 +91,20 @@ CASES = {
         (21, {}, series("orphaned_pods", "START 2x30", kind=None)),
         (21, {}, series("orphaned_pods", "START 2x8 0 0 2x30", kind=None)),
         (21, QUIET, series("orphaned_pods", "START 2x5 0x30", kind=None)),
+        (21, {}, series("orphaned_pods", "START 2x8 NaN NaN 2x30", kind=None)),
+    ],
+    "SpawnsFailing": [
+        (10, {}, series("spawn_failures_total", SEVEN, kind=None, reason="image_pull")),
+        (10, QUIET, series("spawn_failures_total", SEVEN, kind=None, reason="stopped")),
+    ],
+    "ServersDyingTogether": [
+        (7, {}, series("server_deaths_total", STEADY, kind=None, reason="node_lost")),
+        (7, QUIET, series("server_deaths_total", STEADY, kind=None, reason="exited")),
+        (7, QUIET, series("server_deaths_total", SEVEN, kind=None, reason="evicted")),
+    ],
+    "ServersOutOfMemory": [
+        (10, {}, series("container_restarts_total", SEVEN, kind=None, reason="out_of_memory")),
+        (10, QUIET, series("container_restarts_total", SEVEN, kind=None, reason="crashed")),
     ],
 }
 

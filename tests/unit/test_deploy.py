@@ -173,8 +173,8 @@ def test_docs_list_every_metric_and_alert(families):
     assert {f"jupyterhub_reflector_{name}": type_ for name, type_ in rows} == {
         f.name + ("_total" if f.type == "counter" else ""): f.type for f in families
     }
-    alerts = re.findall(r"^\| `(Reflector\w+)` \|", page, re.MULTILINE)
-    assert alerts == [rule["alert"] for rule in ALERTS]
+    alerts = re.findall(r"^\| `([A-Z]\w+)` \|", page, re.MULTILINE)
+    assert sorted(alerts) == sorted(rule["alert"] for rule in ALERTS)
 
 
 def test_docs_explain_every_reason():
