@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from dataclasses import dataclass
 from urllib.parse import urlparse
 from weakref import WeakSet
 
 from ..pods.state import Stage, read_pod
+from ..pods.text import safe_text
 from ..runtime import shared
-from ..watch import Absent, Engine, Object, Pacer, failure_of, printable
+from ..watch import Absent, Engine, Object, Pacer, failure_of
 from . import report
 from .monitor import Monitor
 from .pool import Pool, reflectors
-from .server import Server
+from .server import NAMES, Server
 from .upstream import api, view
 
 UNCLAIMED_SECONDS = 120
@@ -22,7 +24,6 @@ SCAN_SECONDS = 10
 # So that a mistake, such as starting on an empty database, leaves time to notice.
 DELETIONS_PER_SCAN = 5
 
-_USER = "hub.jupyter.org/username"
 _RELEASE_LABELS = ("release", "app.kubernetes.io/instance")
 
 
@@ -38,6 +39,8 @@ class HubIdentity:
     def owns(self, pod: Object) -> bool:
         metadata = pod["metadata"]
         labels = metadata.get("labels", {})
+        if metadata.get("ownerReferences"):  # such as a worker that copies a server's env
+            return False
         if any(labels.get(n) != self.labels[n] for n in _RELEASE_LABELS if n in self.labels):
             return False
         if self.namespace is None:
@@ -60,6 +63,10 @@ class _Unclaimed:
     is_logged: bool = False
 
 
+def _pod_engines() -> list[Engine]:
+    return [reflector.engine for (kind, _), reflector in list(reflectors.items()) if kind == "pods"]
+
+
 class Orphans:
     def __init__(self) -> None:
         self._servers: WeakSet[Server] = WeakSet()
@@ -67,7 +74,7 @@ class Orphans:
         # Both by the pod's uid.
         self._unclaimed: dict[str, _Unclaimed] = {}
         self._foreign: set[str] = set()
-        self._orphans: list[_Unclaimed] = []
+        self._orphans: list[_Unclaimed] | None = None
 
     def register(self, server: Server) -> None:
         """Every spawner must be known here. The first supplies the Hub's settings."""
@@ -84,9 +91,13 @@ class Orphans:
     def start(self) -> None:
         if self._task is None or self._task.done():
             self._task = shared(Pool).start(self._run())
-            report.ORPHANS.set_function(
-                lambda: sum(orphan.engine.status.is_fresh for orphan in self._orphans)
-            )
+            report.ORPHANS.set_function(self._count)
+
+    def _count(self) -> float:
+        """Not a number, unless we have looked and can trust what we saw."""
+        if self._orphans is None or not any(engine.status.is_fresh for engine in _pod_engines()):
+            return math.nan
+        return sum(orphan.engine.status.is_fresh for orphan in self._orphans)
 
     async def _run(self) -> None:
         while True:
@@ -100,7 +111,7 @@ class Orphans:
     async def _scan(self) -> None:
         running, now, pacer = shared(Monitor).servers, time.monotonic(), Pacer()
         unclaimed, foreign = {}, set()
-        for engine in [r.engine for (kind, _), r in reflectors.items() if kind == "pods"]:
+        for engine in _pod_engines():
             for number, key in enumerate(engine.objects):
                 if key not in running and (version := engine.version(key)):
                     uid = version.uid
@@ -145,23 +156,21 @@ class Orphans:
                 continue
             if not orphan.is_logged:
                 orphan.is_logged = True
-                self._log_orphan(orphan.engine.objects[orphan.key])
+                self._warn(
+                    orphan.engine.objects[orphan.key],
+                    "Orphaned pod %s: the Hub has no server for it, but it may hold unsaved work. "
+                    "To remove it: kubectl delete pod --namespace %s %s",
+                    orphan.key,
+                    *orphan.key.split("/"),
+                )
             if 0 < self._delete_after <= now - orphan.since and deletions < DELETIONS_PER_SCAN:
                 deletions += 1
                 await self._delete(uid, orphan)
 
-    def _log_orphan(self, pod: Object) -> None:
-        metadata = pod["metadata"]
-        self._log.warning(
-            "Orphaned pod %(namespace)s/%(name)s of user %(user)s: the Hub has no server for it, "
-            "but it may hold unsaved work. To remove it: "
-            "kubectl delete pod --namespace %(namespace)s %(name)s",
-            {
-                "namespace": metadata["namespace"],
-                "name": metadata["name"],
-                "user": printable(metadata.get("annotations", {}).get(_USER, "unknown")),
-            },
-        )
+    def _warn(self, pod: Object, text: str, *args: str) -> None:
+        annotations = pod["metadata"].get("annotations", {})
+        names = (annotations.get(f"hub.jupyter.org/{n}", "") for n in ("username", "servername"))
+        self._log.warning(text + NAMES, *args, *names, pod["spec"].get("nodeName", ""))
 
     async def _delete(self, uid: str, orphan: _Unclaimed) -> None:
         pod = await orphan.engine.confirm(orphan.key)
@@ -177,6 +186,11 @@ class Orphans:
         except Exception as error:
             if (failure := failure_of(error)) is None:
                 raise
-            self._log.warning("Cannot delete orphaned pod %s (%s).", orphan.key, failure.message)
+            self._warn(
+                pod,
+                "Cannot delete orphaned pod %s (%s).",
+                orphan.key,
+                safe_text(failure.message, pod),
+            )
         else:
-            self._log.warning("Deleted orphaned pod %s.", orphan.key)
+            self._warn(pod, "Deleted orphaned pod %s.", orphan.key)

@@ -60,7 +60,7 @@ class Pool:
         def is_needed() -> bool:
             return (keep_last and sum(k[0] == key[0] for k in self._members) == 1) or has_users()
 
-        self._retire(key)
+        self.retire(key)
         member = self._members[key] = Member(reflector, self, is_needed)
         reflectors[key] = reflector
         member.task.add_done_callback(lambda _: self._drop(key, member))
@@ -83,14 +83,14 @@ class Pool:
                 wide.reflector.engine.status.refusal,
             )
             self.narrowed.add(kind)
-            self._retire((kind, None))
+            self.retire((kind, None))
         return narrow
 
     async def stop_all(self) -> None:
         self.narrowed.clear()
         await self._tasks.cancel_all()
 
-    def _retire(self, key: Key) -> None:
+    def retire(self, key: Key) -> None:
         if member := self._members.get(key):
             self._drop(key, member)
             member.task.cancel()

@@ -1,5 +1,6 @@
 """Pods that the Hub has forgotten."""
 
+import math
 from itertools import pairwise
 
 import pytest
@@ -39,11 +40,11 @@ def test_a_hub_on_an_older_database(make_hub, proxy, cluster, namespace, kubelet
     hub = make_hub(QUICK)
     wait_for(lambda: hub.metric("orphaned_pods") == 1, "the orphan to be counted")
     with proxy.outage():
-        wait_for(lambda: hub.metric("orphaned_pods") == 0, "a stale cache to count nothing")
+        wait_for(lambda: math.isnan(hub.metric("orphaned_pods")), "a stale cache to say nothing")
     wait_for(lambda: hub.metric("orphaned_pods") == 1, "the orphan to be counted again")
     (line,) = hub.lines("Orphaned pod")
     assert f"kubectl delete pod --namespace {namespace} jupyter-forgotten" in line
-    assert "of user forgotten" in line
+    assert "[user='forgotten' server='' node='sandbox-node']" in line
     assert proxy.seen("delete") == []
     hub.stop()
 
@@ -51,6 +52,29 @@ def test_a_hub_on_an_older_database(make_hub, proxy, cluster, namespace, kubelet
     wait_for(lambda: len(cluster.pods(namespace)) == 2, "the orphan to be deleted")
     assert names(cluster, namespace) == ["jupyter-kept", "jupyter-theirs"]
     wait_for(lambda: hub.metric("orphaned_pods") == 0, "the count to fall")
+
+
+@pytest.mark.parametrize("user_namespaces", [False, True])
+def test_a_hub_on_an_empty_database(make_hub, proxy, cluster, namespace, user_namespaces):
+    url = "http://127.0.0.1:1"
+    config = f"{QUICK}c.KubeSpawner.hub_connect_url = {url!r}\n"
+    config += f"c.KubeSpawner.enable_user_namespaces = {user_namespaces}\n"
+    lost = cluster.create(pod_calling(f"{url}/hub/api", namespace, release=namespace))
+    worker = pod_calling(f"{url}/hub/api", namespace, "worker", release=namespace)
+    owner = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "name": "jupyter-ada",
+        "uid": lost["metadata"]["uid"],
+    }
+    worker["metadata"]["ownerReferences"] = [owner]
+    cluster.create(worker)
+    config += f"c.KubeSpawner.common_labels = {{'release': {namespace!r}}}"
+    with proxy.outage():
+        hub = make_hub(config)
+        assert math.isnan(hub.metric("orphaned_pods"))
+    wait_for(lambda: hub.metric("orphaned_pods") == 1, "the orphan to be counted")
+    assert [line for line in hub.lines("Orphaned pod") if "worker" in line] == []
 
 
 def pod_calling(url, namespace="jhub", name="jupyter-ada", **labels):

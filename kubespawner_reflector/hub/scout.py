@@ -1,0 +1,47 @@
+"""Watch pods from the Hub's start, also if it has no server to poll: any pod is then an orphan."""
+
+import asyncio
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any
+
+from jupyterhub.app import JupyterHub
+
+from ..runtime import first_time, shared
+from .pool import Pool, reflectors
+from .spawner import ReflectorSpawner
+from .upstream import view
+
+STAND_IN = "kubespawner-reflector"
+LOOK_SECONDS = 0.2
+
+
+def watch_once_the_hub_is_up() -> None:
+    """A Hub loads its config on its running loop. Anyone else who loads it starts nothing."""
+    if JupyterHub.initialized() and not JupyterHub.instance().subapp and first_time("scout"):
+        with suppress(RuntimeError):  # no loop
+            _wait_for(JupyterHub.instance())
+
+
+def _wait_for(app: Any) -> None:
+    if not getattr(app, "http_server", None):
+        asyncio.get_running_loop().call_later(LOOK_SECONDS, _wait_for, app)
+    elif issubclass(app.spawner_class, ReflectorSpawner) and not reflectors:
+        shared(Pool).start(_watch(app))
+
+
+async def _watch(app: Any) -> None:
+    """Only a spawner of the site's class knows which pods to watch, and with which reflector."""
+    user = SimpleNamespace(name=STAND_IN, escaped_name=STAND_IN, id=0, url=f"/user/{STAND_IN}/")
+    try:
+        spawner = app.spawner_class(user=user, hub=app.hub, config=app.config)
+        own_key = "pods", spawner.namespace
+        if spawner.enable_user_namespaces and view.reflector_key(spawner, "pods") == own_key:
+            return  # we cannot know which namespaces are users'
+        await view.start_watching(spawner, "pods")
+    except Exception:
+        app.log.warning("Orphaned pods stay unseen until a server starts.", exc_info=True)
+        return
+    if spawner.enable_user_namespaces and own_key in reflectors:  # the cluster's pods are forbidden
+        for key in (own_key, ("pods", None)):
+            shared(Pool).retire(key)
