@@ -157,10 +157,12 @@ class Hub:
 
 
 async def _first_poll(spawner: KubeSpawner) -> int | None:
+    spawner._check_pending = True
     status = await spawner.poll()
     if status is None:
         # The Hub asks to hear of a running server's end. `_keep_polling` stands in for its timer.
         spawner.add_poll_callback(_ignore)
+    spawner._check_pending = False
     return status
 
 
