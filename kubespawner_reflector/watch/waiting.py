@@ -29,15 +29,12 @@ class Pacer:
     """Goes by real time, because it limits the use of the CPU."""
 
     def __init__(self) -> None:
-        self.restart()
-
-    def restart(self) -> None:
         self._pause_at = time.monotonic() + TIME_SLICE
 
     async def pace(self) -> None:
         if time.monotonic() >= self._pause_at:
             await asyncio.sleep(0)
-            self.restart()
+            self._pause_at = time.monotonic() + TIME_SLICE
 
 
 class Signal:
