@@ -82,21 +82,29 @@ async def test_a_pod_on_a_lost_node_is_replaced_once_its_grace_is_over(make_spaw
     assert await starting
 
 
-RULE = {"action": "Restart", "exitCodes": {"operator": "In", "values": [137]}}
+# As a dict, since an older client has no model for the rules.
+OWN_RULE = """\
+def add_rule(spawner, pod):
+    if spawner.user.name != "plain":
+        rule = {"action": "Restart", "exitCodes": {"operator": "In", "values": [137]}}
+        notebook = spawner.api.api_client.sanitize_for_serialization(pod.spec.containers[0])
+        pod.spec.containers = [notebook | {"restartPolicy": "Never", "restartPolicyRules": [rule]}]
+        pod.spec.restart_policy = "Never"
+    return pod
+
+c.KubeSpawner.modify_pod_hook = add_rule
+c.Spawner.poll_interval = 1
+"""
 
 
 @pytest.mark.own_plane(apiserver_flags=["--feature-gates=ContainerRestartRules=true"])
 def test_a_container_that_will_be_restarted_is_no_death(make_hub, proxy, cluster, namespace):
-    hub = make_hub("c.Spawner.poll_interval = 1")
-    own_rule = {
-        "extra_pod_config": {"restartPolicy": "Never"},
-        "extra_container_config": {"restartPolicy": "Never", "restartPolicyRules": [RULE]},
-    }
-    hub.begin("starting", **own_rule)
+    hub = make_hub(OWN_RULE)
+    hub.begin("starting")
     pods = {"starting": bind(cluster, pod_of(cluster, namespace, "starting"))}
     cluster.patch(f"{objects.object_path(pods['starting'])}/status", {"status": EXITED_AT_ONCE})
     pods["plain"] = start(hub, cluster, namespace, "plain")
-    pods["rule"] = start(hub, cluster, namespace, "rule", **own_rule)
+    pods["rule"] = start(hub, cluster, namespace, "rule")
     for user in ("plain", "rule"):
         set_exited(cluster, pods[user], 137, "OOMKilled")
         wait_for(lambda u=user: hub.lines(f"jupyter-{u} crashed and is restarting"), "the crash")
