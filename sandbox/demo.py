@@ -107,6 +107,11 @@ def evict_a_server(hub: Hub, cluster: Client) -> None:
     wait_for(lambda: hub.server(EVICTED_USER) is None, "the Hub to learn of the eviction")
     say(f"  The server shut down, and the Hub knew, within {time.monotonic() - began:.1f} s")
     show_log(hub, "died (")
+    user = hub.api("GET", f"users/{EVICTED_USER}?include_stopped_servers=1")
+    record = user["servers"][""]["state"]["kubespawner_reflector"]
+    say(f"  {EVICTED_USER}'s home page: {record['notice']}")
+    say(f"  The admin page: {record['history'][0]}")
+    say(f"  Seconds that its spawn had taken: {record['last_spawn_seconds']}")
 
 
 def require_running(hub: Hub) -> None:
@@ -148,7 +153,7 @@ def survive_outage(hub: Hub, proxy: FaultProxy) -> None:
 
 def keep_running(hub: Hub) -> None:
     say(f"\nOpen {hub.url} and log in as {USERS[0]} with the password {hub.password}")
-    say(f"Log in as {UNLUCKY_USER} to see a spawn fail")
+    say(f"Log in as {UNLUCKY_USER} to be told why a spawn failed")
     say("Press Ctrl-C to stop")
     with suppress(KeyboardInterrupt):
         while hub.running:
