@@ -453,6 +453,33 @@ async def test_an_override_of_each_method_sees_what_it_sees_on_stock(compare):
     assert "\n| How often we look |" in MANUAL
 
 
+async def test_overrides_of_the_properties_and_of_progress_see_stocks_steps(compare):
+    class Site(KubeSpawner):
+        pod_reflector = property(lambda self: super().pod_reflector)
+        event_reflector = property(lambda self: super().event_reflector)
+
+        @property
+        def events(self):
+            return [event for event in super().events if event["reason"] != "Pulled"]
+
+        async def progress(self):
+            async for step in super().progress():
+                if "raw_event" in step:
+                    self.run.note(step["progress"], step["raw_event"]["reason"])
+                    yield step
+
+    async def drive(run):
+        async def read():
+            return [step async for step in run.spawner.progress()]
+
+        await asyncio.gather(run.start(), read())
+        run.seen.sort(key=lambda entry: entry[1] == "returned")
+
+    stock, plugin = await compare(Site, drive, image="slow")
+    assert stock == plugin
+    assert [entry[2] for entry in plugin[:-1]] == ["Scheduled", "Created", "Started"]
+
+
 async def test_the_mixin_in_either_order_is_the_same(compare):
     site = PATTERNS["FallsBackAfterATimeout"][0]
     orders = [(ReflectorMixin, site), (site, ReflectorMixin)]
