@@ -6,19 +6,19 @@ forget the server. So mistakes must surface earlier: in `enable(c)`, or when a s
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cache
 from typing import Any
 
 from traitlets import TraitError, TraitType, import_item
 from traitlets.config import Config
 from traitlets.config.loader import LazyConfigValue
 
-from ..config import given_options, read_options, refuse, sections_of
+from ..config import read_options, refuse, sections_of
 from ..errors import ConfigError
 from ..kinds import ResumingEventReflector, ResumingPodReflector
+from ..options import Option
 from ..reflector import ResumingReflector
 
 ReflectorClass = type[ResumingReflector]
@@ -26,13 +26,10 @@ ReflectorClass = type[ResumingReflector]
 # Stock only warns of an unknown option here, and config that worked must keep working.
 _STOCK_SECTIONS = ("ResourceReflector", "PodReflector", "EventReflector")
 _OWN_SECTIONS = ("ResumingReflector", "ResumingPodReflector", "ResumingEventReflector")
-_SPAWNER_OPTIONS = (
-    "fail_spawn_after_seconds",
-    "delete_orphans_after_seconds",
-    "show_stop_reasons",
-    "reason_messages",
-)
-_SPAWNER_NAMES = (*_SPAWNER_OPTIONS, "pod_reflector_class", "event_reflector_class")
+_CLASS_OPTIONS = {
+    "pod_reflector_class": ("pods", ResumingPodReflector),
+    "event_reflector_class": ("events", ResumingEventReflector),
+}
 
 
 @dataclass(frozen=True)
@@ -58,25 +55,21 @@ class Resolved:
 
 def resolve(c: Config, spawner_class: Any, **classes: ReflectorClass) -> Resolved:
     """Raises ConfigError. `classes`, by kind, take the place of those that the config names."""
-    for kind, option, base in (
-        ("pods", "pod_reflector_class", ResumingPodReflector),
-        ("events", "event_reflector_class", ResumingEventReflector),
-    ):
+    for option, (kind, base) in _CLASS_OPTIONS.items():
         if kind not in classes:
             classes[kind] = find_subclass(setting(c, spawner_class, option)[1], base, option)
     # Stock makes the spawner the reflector's parent, so c.KubeSpawner.PodReflector applies.
     scopes = [c, *filter(None, map(c.get, spawner_class.section_names()))]
     mistakes: list[str] = []
     kinds = {k: KindConfig(cls, read_options(cls, scopes, mistakes)) for k, cls in classes.items()}
-    for option in _SPAWNER_OPTIONS:
+    for option in _own_options(spawner_class):
         section, value = setting(c, spawner_class, option)
         try:
             if section and not isinstance(value, LazyConfigValue):
                 getattr(spawner_class, option).read(value, f"c.{section}.{option}")
         except ConfigError as error:
             mistakes.append(str(error))
-    warnings = _check_names(list(classes.values()), scopes, mistakes)
-    warnings += _misplaced(c, spawner_class)
+    warnings = _check_names(scopes, list(classes.values()), spawner_class, mistakes)
     refuse(mistakes)
     return Resolved(kinds, list(dict.fromkeys(warnings)))
 
@@ -129,58 +122,52 @@ def find_subclass(named: object, base: type, option: str) -> type[Any]:
     return found
 
 
+def _own_options(cls: Any) -> list[str]:
+    return [name for name, trait in cls.class_traits().items() if isinstance(trait, Option)]
+
+
 def _check_names(
-    classes: list[ReflectorClass], scopes: list[Config], mistakes: list[str]
+    scopes: list[Config], classes: list[ReflectorClass], spawner_class: Any, mistakes: list[str]
 ) -> list[str]:
-    """A misspelt option in our own sections is a mistake. Returns warnings about the rest."""
+    """An unknown option in our own sections is a mistake. Stock runs with any other, so we warn."""
     # A section that kinds share may hold an option that only one of them has.
-    options_in: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
+    known: dict[str, set[str]] = {}
     for cls in classes:
         for section in sections_of(cls):
-            options_in[section] |= frozenset(cls.class_trait_names(config=True))
-
-    warnings: list[str] = []
-    for section, option, _ in (given for cls in classes for given in given_options(cls, scopes)):
-        if option not in (known := options_in[section]):
-            message = f"c.{section}.{option} is not an option. {_suggest(option, known)}"
-            (warnings if section in _STOCK_SECTIONS else mistakes).append(message)
-
-    for section, content in (item for scope in scopes for item in scope.items()):
-        if section not in options_in and content and (meant := _own_section_like(section)):
-            warnings.append(f"c.{section} is not a class that we know. Did you mean c.{meant}?")
-    return warnings
-
-
-def _misplaced(c: Config, spawner_class: Any) -> list[str]:
-    """Our options in other classes' sections. Stock runs with those, so we only warn."""
-    warnings = []
-    for section in ("JupyterHub", *spawner_class.section_names()):
-        for option, value in c.get(section, {}).items():
-            is_known = section != "JupyterHub" and hasattr(spawner_class, option)
-            if not (is_known or isinstance(value, Config)) and (home := _home_of(option)):
-                warnings.append(f"c.{section}.{option} has no effect. Did you mean {home}?")
-    return warnings
-
-
-@cache
-def _home_of(option: str) -> str | None:
-    """The full name of the option of ours that is spelt like this, or nearly."""
-    homes = dict.fromkeys(_SPAWNER_NAMES, "KubeSpawner")
+            known.setdefault(section, set()).update(cls.class_trait_names(config=True))
+    homes = dict.fromkeys([*_own_options(spawner_class), *_CLASS_OPTIONS], "KubeSpawner")
     for cls in (ResumingEventReflector, ResumingReflector):
         homes |= dict.fromkeys(cls.class_trait_names(config=True), cls.__name__)
-    matches = get_close_matches(option.strip().lower(), homes, n=1, cutoff=0.88)
-    return f"c.{homes[matches[0]]}.{matches[0]}" if matches else None
+
+    warnings: list[str] = []
+    for section, content in (item for scope in scopes for item in scope.items()):
+        if not isinstance(content, Config):
+            continue
+        if content and section not in known and (meant := _closest(section, _OWN_SECTIONS)):
+            warnings.append(f"c.{section} is not a class that we know. Did you mean c.{meant}?")
+        for option in (name for name in content if not isinstance(content[name], Config)):
+            is_spawners = section in spawner_class.section_names()
+            if option in known.get(section, ()) or (is_spawners and hasattr(spawner_class, option)):
+                continue
+            meant = _closest(option.strip().lower(), homes)
+            hint = meant and f"Did you mean c.{homes[meant]}.{meant}?"
+            if section in known:
+                hint = (
+                    _hint_within(option, known[section])
+                    if meant in (None, *known[section])
+                    else hint
+                )
+                found = warnings if section in _STOCK_SECTIONS else mistakes
+                found.append(f"c.{section}.{option} is not an option. {hint}")
+            elif hint and (is_spawners or section == "JupyterHub"):
+                warnings.append(f"c.{section}.{option} has no effect. {hint}")
+    return warnings
 
 
-@cache
-def _suggest(option: str, known: frozenset[str]) -> str:
-    if (home := _home_of(option)) and home.rpartition(".")[2] not in known:
-        return f"Did you mean {home}?"
-    if matches := get_close_matches(option.strip().lower(), known, n=1):
-        return f"Did you mean {matches[0]}?"
-    return f"The options are {', '.join(sorted(known))}."
+def _hint_within(option: str, known: set[str]) -> str:
+    meant = _closest(option.strip().lower(), known, cutoff=0.6)
+    return f"Did you mean {meant}?" if meant else f"The options are {', '.join(sorted(known))}."
 
 
-@cache
-def _own_section_like(section: str) -> str | None:
-    return next(iter(get_close_matches(section, _OWN_SECTIONS, n=1, cutoff=0.88)), None)
+def _closest(name: str, among: Iterable[str], cutoff: float = 0.88) -> str | None:
+    return next(iter(get_close_matches(name, among, n=1, cutoff=cutoff)), None)

@@ -8,19 +8,19 @@ from jupyterhub.app import JupyterHub
 from traitlets import TraitError
 from traitlets.config import Config
 
+from .. import options
 from ..errors import ConfigError
-from ..options import Switch
 from .proxy import PacedProxy
 
-_ENABLED = Switch(False, help="Whether to keep a large Hub from freezing: see PacedProxy.")
+_ENABLED = options.switch(False, help="Whether to keep a large Hub from freezing: see PacedProxy.")
 
 
 def enable_large_hub(c: Config) -> None:
     """If the switch is on, put PacedProxy in front of the proxy class that `c` names."""
-    options = dict(c.get("LargeHub", {}))
-    is_on = _ENABLED.read(options.pop("enabled", None), "c.LargeHub.enabled")
-    if options:
-        raise ConfigError(f"c.LargeHub.{min(options)} is not an option. Did you mean enabled?")
+    given = dict(c.get("LargeHub", {}))
+    is_on = _ENABLED.read(given.pop("enabled", None), "c.LargeHub.enabled")
+    if given:
+        raise ConfigError(f"c.LargeHub.{min(given)} is not an option. Did you mean enabled?")
     if is_on and not issubclass(site_proxy := _named_proxy(c), PacedProxy):
         name, bases = f"Paced{site_proxy.__name__}", (PacedProxy, site_proxy)
         c.JupyterHub.proxy_class = type(name, bases, {"__module__": site_proxy.__module__})

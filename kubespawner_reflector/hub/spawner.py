@@ -17,8 +17,8 @@ from typing import Any
 from kubespawner import KubeSpawner
 from traitlets import Type
 
+from .. import options
 from ..kinds import ResumingEventReflector, ResumingPodReflector
-from ..options import Seconds, SecondsFor, Switch, TextFor
 from ..pods.reasons import LIMIT_NAMES, Reason
 from ..runtime import first_time, shared
 from ..watch import Object
@@ -57,7 +57,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         klass=ResumingEventReflector,
         help="The reflector of events: `ResumingEventReflector` or a subclass, or its dotted name.",
     ).tag(config=True)
-    fail_spawn_after_seconds = SecondsFor(
+    fail_spawn_after_seconds = options.seconds_for(
         LIMIT_NAMES,
         help="""
         How long each kind of trouble that may pass can last before the spawn fails, such as
@@ -67,7 +67,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         out may last until `start_timeout`.
         """,
     )
-    delete_orphans_after_seconds = Seconds(
+    delete_orphans_after_seconds = options.seconds(
         0,
         help="""
         Delete a pod of this Hub once no server has claimed it for this long, or two minutes if that
@@ -75,15 +75,15 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         """,
     )
 
-    show_stop_reasons = Switch(
+    show_stop_reasons = options.switch(
         True,
         help="""
         Whether to tell a user why their server has stopped, on the home page, the "not running"
         page and their next spawn's progress. Admins see its record either way.
         """,
     )
-    reason_messages = TextFor(
-        {reason.value: reason.value for reason in Reason},
+    reason_messages = options.text_for(
+        [reason.value for reason in Reason],
         help="""
         Your own sentence for any reason, in place of ours, such as `{"out_of_memory": "{sentence}
         Ask the help desk for more."}`. `{sentence}` stands for ours, and `{memory_limit}` for the

@@ -5,12 +5,13 @@ import asyncio
 import re
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from kubernetes_asyncio.client import ApiClient
 from traitlets import TraitError
 
+from ... import options
 from ...errors import ConfigError, ReflectorError
-from ...options import Count, Seconds
 from ..values import add_chart_arguments
 from .cluster import Cluster
 from .credentials import find_credentials
@@ -58,14 +59,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--timeout",
         metavar="SECONDS",
-        type=_read_as(Seconds(1, "", zero=False)),
+        type=_read_as(options.seconds(1, "", zero=False)),
         default=5,
         help="how long to wait for each answer (default: %(default)s)",
     )
     add(
         "--watch-seconds",
         metavar="SECONDS",
-        type=_read_as(Count(1, "")),
+        type=_read_as(options.count(1, "")),
         default=3,
         help="the lifetime of the test watches (default: %(default)s)",
     )
@@ -111,8 +112,8 @@ def _matching(pattern: str, what: str) -> Callable[[str], str]:
     return read
 
 
-def _read_as(option: Seconds | Count) -> Callable[[str], float]:
-    def read(text: str) -> float:
+def _read_as(option: options.Option[Any]) -> Callable[[str], Any]:
+    def read(text: str) -> Any:
         try:
             return option.read(text, "it")
         except ConfigError as error:
