@@ -11,7 +11,7 @@ import asyncio
 from contextlib import aclosing, suppress
 from logging import ERROR
 
-from ..pods.state import Stage
+from ..pods.state import PodState, Stage
 from ..watch import Absent, Answer
 from . import report
 from .poll import note_end
@@ -24,7 +24,7 @@ KNOCK_SECONDS = 3.0
 async def until_address_is_known(server: Server) -> None:
     pod = server.pod
     was_polled = server.last_poll == (pod, view.saved_address(server.spawner))
-    if was_polled and pod and pod.stage is Stage.READY and not (pod.why or server.has_moved):
+    if was_polled and pod and _should_answer(pod) and not (pod.why or server.has_moved):
         return  # as for nearly all: the poll has just found it there
     ways = [asyncio.create_task(way(server)) for way in (_until_pod_decides, _until_it_answers)]
     try:
@@ -34,6 +34,10 @@ async def until_address_is_known(server: Server) -> None:
             way.cancel()
     if error := first.exception():  # one from here would end the Hub's check of all servers
         server.log(ERROR, "Cannot find the address of pod %s", server.key, exc_info=error)
+
+
+def _should_answer(pod: PodState) -> bool:
+    return pod.stage is Stage.READY and not pod.is_node_silent
 
 
 async def _until_it_answers(server: Server) -> None:
@@ -54,7 +58,8 @@ async def _until_pod_decides(server: Server) -> None:
                     answer = cached or await engine.confirm(server.key)
                 if await _is_decided(server, answer):
                     return
-        if engine.status.is_fresh:
+        # A silent node comes back, or its pod is evicted.
+        if engine.status.is_fresh and not (server.pod and server.pod.is_node_silent):
             return
 
 
@@ -70,4 +75,4 @@ async def _is_decided(server: Server, answer: Answer) -> bool:
         await note_end(server, answer)
     elif pod.is_complete:
         server.has_moved |= view.save_address(server.spawner, answer)
-    return pod.is_dead or pod.stage is Stage.READY
+    return pod.is_dead or _should_answer(pod)

@@ -6,7 +6,7 @@ import pytest
 
 from sandbox.faults import Delay, Respond
 from sandbox.kubelet import set_running
-from sandbox.pod_status import set_exited, set_restarted
+from sandbox.pod_status import patch_status, set_exited, set_restarted
 from sandbox.service import wait_for
 from sandbox.user_server import random_pod_ip
 
@@ -81,20 +81,26 @@ def test_the_hub_waits_for_a_pod_that_is_starting_or_restarting(
     make_hub, proxy, cluster, namespace, serve
 ):
     hub = make_hub(CONFIG)
-    pods = begin_all(hub, cluster, namespace, 3)
-    late, restarting, never = pods
+    pods = begin_all(hub, cluster, namespace, 4)
+    late, restarting, never, cut_off = pods
+    far_ip = serve(pods[cut_off])
+    hub.wait_ready(cut_off)
     ip = serve(pods[restarting])
     hub.wait_ready(restarting)
     hub.kill()
     make_hub.stubs.close_all()
+    patch_status(cluster, pods[cut_off], conditions=[{"type": "Ready", "status": "False"}])
     set_exited(cluster, pods[restarting], 137, "OOMKilled")
 
     hub = make_hub(
-        f"{CONFIG}\nc.JupyterHub.init_spawners_timeout = 3\nc.KubeSpawner.start_timeout = 12"
+        f"{CONFIG}\nc.JupyterHub.init_spawners_timeout = 3\nc.KubeSpawner.start_timeout = 10"
     )
     assert hub.server(late)["pending"] == "check"
     make_hub.listen(ip)
     set_restarted(cluster, pods[restarting])
-    require_served(hub, proxy, {late: serve(pods[late]), restarting: ip})
+    require_served(hub, proxy, {late: serve(pods[late])})
+    hub.wait_ready(restarting)
     wait_for(lambda: not cluster.pod(namespace, f"jupyter-{never}"), "start_timeout to end it")
     assert hub.lines("failed to start (unscheduled)")
+    make_hub.listen(far_ip)  # its node is back
+    require_served(hub, proxy, {cut_off: far_ip})
