@@ -58,8 +58,10 @@ def set_running(client: Client, pod: Object, ip: str = "127.0.0.1") -> Object:
 
 
 def set_failed(client: Client, pod: Object, reason: str, message: str) -> Object:
-    """Fail the pod as a whole, as an eviction does. Its containers' statuses stay as they were."""
-    return patch_status(client, pod, phase="Failed", reason=reason, message=message)
+    """Fail the pod as a whole, as an eviction does, and end any containers that it has."""
+    has_containers = client.get(pod_path(pod))["status"].get("containerStatuses")
+    ended = _containers(pod, _terminated(137)) if has_containers else {}
+    return patch_status(client, pod, phase="Failed", reason=reason, message=message, **ended)
 
 
 def set_terminated(client: Client, pod: Object, exit_code: int) -> Object:

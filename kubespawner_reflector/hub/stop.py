@@ -17,7 +17,7 @@ from logging import ERROR, INFO, WARNING
 
 from ..pods.reasons import Reason
 from ..pods.state import read_pod
-from ..watch import Absent, Cause, Engine, Failure, Listener, Object, RequestFailed
+from ..watch import Absent, Cause, Failure, Listener, Object, RequestFailed
 from .retries import PATIENCE, Retries
 from .server import Phase, Server
 from .setbacks import Setback
@@ -135,9 +135,14 @@ class Deletion:
             self._server.deleted_uid = self._uid
         if pod and pod["metadata"]["uid"] != self._uid:
             return True
-        if pod and (grace := read_pod(pod, time.time()).grace_left(time.time())):
+        if pod and (grace := read_pod(pod, time.time()).spared_until - time.time()) > 0:
             self._trusts_cache = False
-            return await _see_gone(engine, self._key, self._uid, respawn, grace)
+            # A cache that differs may already have had the change that we would wait for.
+            is_cached = engine.version(self._key) == (self._uid, pod["metadata"]["resourceVersion"])
+            async with aclosing(engine.follow(self._key, grace if is_cached else 1)) as looks:
+                for _ in ("now", "at its next change"):
+                    await anext(looks, None)
+            return False
         return await self._send_once(preconditions | {"uid": self._uid}, timeout)
 
     async def _send_once(self, preconditions: Object, timeout: int) -> bool:
@@ -152,27 +157,19 @@ class Deletion:
 
 
 async def _wait_until_gone(server: Server, _: waits.Check, message: str, timeout: float) -> bool:
-    uid = server.deleted_uid or server.uid
-    with server.pool.creations.listen(server.key) as respawn:
-        if await _see_gone(await server.engine(), server.key, uid, respawn, timeout):
-            return True
-    raise StillThere(message)
-
-
-async def _see_gone(
-    engine: Engine, key: str, uid: str | None, respawn: Listener, timeout: float
-) -> bool:
     """Wait until the pod has gone and left the cache, or a newer one has its name."""
-    # A cache that never had the pod says nothing about its end.
-    is_shown = not uid or key in engine.objects or engine.saw_deleted(key, uid)
-    if not is_shown:
-        first = await engine.confirm(key, urgent=True)
-        # Without the right to GET, a fresh cache is the best that we have.
-        is_shown = first is Absent.GONE or (first is Absent.UNKNOWN and engine.status.is_fresh)
-    async with aclosing(engine.follow(key, timeout)) as looks:
-        async for cached, answer in looks:
-            is_replaced = not isinstance(answer, Absent) and answer["metadata"]["uid"] != uid
-            is_shown = is_shown or cached is not None or answer is Absent.GONE
-            if (is_shown and not cached) or (uid and is_replaced) or respawn.heard:
-                return True
-    return False
+    engine, key, uid = await server.engine(), server.key, server.deleted_uid or server.uid
+    with server.pool.creations.listen(key) as respawn:
+        # A cache that never had the pod says nothing about its end.
+        is_shown = not uid or key in engine.objects or engine.saw_deleted(key, uid)
+        if not is_shown:
+            first = await engine.confirm(key, urgent=True)
+            # Without the right to GET, a fresh cache is the best that we have.
+            is_shown = first is Absent.GONE or (first is Absent.UNKNOWN and engine.status.is_fresh)
+        async with aclosing(engine.follow(key, timeout)) as looks:
+            async for cached, answer in looks:
+                is_replaced = not isinstance(answer, Absent) and answer["metadata"]["uid"] != uid
+                is_shown = is_shown or cached is not None or answer is Absent.GONE
+                if (is_shown and not cached) or (uid and is_replaced) or respawn.heard:
+                    return True
+    raise StillThere(message)

@@ -49,6 +49,8 @@ class PodState:
     awaited_claims: tuple[str, ...]
     #: If it is being deleted: the wall-clock time at which its grace period ends.
     grace_ends: float | None
+    #: Until when its containers may be winding down, after a deletion or an eviction.
+    spared_until: float
     is_node_silent: bool
     is_resizing: bool
     #: How often the notebook has exited, why it last did, and what it last wrote.
@@ -73,9 +75,6 @@ class PodState:
     def cannot_start(self) -> bool:
         is_hopeless = self.why is not None and self.why.reason is Reason.INVALID_IMAGE
         return is_hopeless or self.is_terminating or self.stage is Stage.ENDED
-
-    def grace_left(self, now: float) -> float:
-        return max(0, self.grace_ends + GRACE_MARGIN_SECONDS - now) if self.grace_ends else 0
 
 
 def read_pod(
@@ -126,6 +125,7 @@ def read_pod(
         ip=status.get("podIP"),
         awaited_claims=awaited_claims(pod) if stage is Stage.SCHEDULING else (),
         grace_ends=grace_ends,
+        spared_until=(grace_ends or _kubelets_grace_ends(pod)) + GRACE_MARGIN_SECONDS,
         is_node_silent=is_ready and _is_ready_overruled(condition(pod, "Ready")),
         is_resizing=is_resizing,
         exits=exits,
@@ -154,6 +154,18 @@ def _why_taken(pod: Object, events: Events) -> Why | None:
     if "deletionTimestamp" in pod["metadata"] and (not why or why.reason is Reason.HOOK_FAILED):
         return Why(Reason.DELETED)
     return why
+
+
+def _kubelets_grace_ends(pod: Object) -> float:
+    """A kubelet that evicts a pod or shuts down sets no deletion timestamp."""
+    status = pod.get("status", {})
+    if not (status.get("reason") or condition(pod, "DisruptionTarget").get("status") == "True"):
+        return 0
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    times = [seconds(t) for c in status.get("conditions", ()) if (t := c.get("lastTransitionTime"))]
+    if not (times and any("running" in container.get("state", {}) for container in containers)):
+        return 0
+    return max(times) + float(pod.get("spec", {}).get("terminationGracePeriodSeconds", 30))
 
 
 def _crash_history(

@@ -11,10 +11,19 @@ from kubespawner import KubeSpawner
 from sandbox import objects
 from sandbox.faults import DelayResponse, Respond
 from sandbox.kubelet import Kubelet, bind, evict, set_running
-from sandbox.pod_status import set_exited, set_restarted
+from sandbox.pod_status import patch_status, set_exited, set_restarted, set_terminated
 from sandbox.service import wait_for
 
-from .helpers import LISTS, add_pod, key_for, polled_as_running, run_pod, watching
+from .helpers import (
+    LISTS,
+    add_pod,
+    begin_spawn,
+    key_for,
+    polled_as_running,
+    run_pod,
+    until,
+    watching,
+)
 from .real_hub import fill_quota, pod_of
 
 remembers_claims = pytest.mark.skipif(
@@ -57,6 +66,23 @@ def test_a_drains_grace_period_is_never_cut_short(make_hub, proxy, cluster, name
         hub.wait_ready("dies")
         wait_for(lambda: hub.server("stops") is None, "the stop to end")
     assert [request for request in proxy.seen("delete") if request.status == 200] == []
+
+
+async def test_a_grace_period_that_the_kubelet_began(make_spawner, proxy, cluster):
+    spawner = make_spawner(extra_containers=[{"name": "saver", "image": "saver"}])
+    starting, pod = await begin_spawn(spawner, cluster)
+    set_running(cluster, pod)
+    await starting
+    disruption = {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}
+    patch_status(cluster, pod, conditions=[disruption])
+    set_exited(cluster, pod, 0)
+    await spawner.pod_reflector.wait_for(
+        key_for(spawner), lambda p: "terminated" in str(p["status"])
+    )
+    assert await spawner.poll() == 0
+    assert proxy.seen("delete") == []
+    set_terminated(cluster, pod, 0)  # the sidecar has finished
+    await until(lambda: not cluster.pod(spawner.namespace, spawner.pod_name))
 
 
 async def test_a_grace_period_that_the_cache_has_not_heard_of(make_spawner, proxy, cluster):
