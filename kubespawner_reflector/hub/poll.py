@@ -33,6 +33,8 @@ async def poll(server: Server, stock_poll: StockPoll) -> int | None:
     spawner: Any = server.spawner
     if spawner.pending == "check" and server.phase is Phase.UNKNOWN:
         server.phase = Phase.CHECKING
+    if server.phase is Phase.ENDED and spawner.ready and not server.why_ended:
+        server.phase = Phase.RUNNING  # the Hub began to stop it, and gave up
     is_unchanged = server.last_poll and server.last_poll == _inputs(server, server.cache())
     if is_unchanged and not spawner.get_pod_url and view.is_as_shipped(spawner, *_POLL_METHODS):
         return None
@@ -113,9 +115,10 @@ async def _poll_if_ended(
         report.ended(server, server.why_gone)
         is_cache_right = engine.status.is_synced and server.key not in engine.objects
         return await stock_poll() if is_cache_right else GONE
-    if not _has_stopped(server, server.read(answer)):
+    if not _has_stopped(server, pod := server.read(answer)):
         return None
-    pod = await note_end(server, answer)
+    if pod.is_dead or server.spawner.delete_stopped_pods:  # or else it may yet be restarted
+        pod = await note_end(server, answer)
 
     # Someone else's deletion needs no help while its grace period lasts, or once that is 0.
     if pod.is_terminating and not (pod.why and pod.why.reason is Reason.NODE_LOST):

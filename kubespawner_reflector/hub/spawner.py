@@ -309,8 +309,9 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         """The Hub calls this once a server has passed its HTTP check."""
         super().add_poll_callback(callback, *args, **kwargs)
         server = self.__server
-        is_early = server.phase is Phase.STARTING and not server.has_address
-        if not is_early:  # as a site's hook is, with a callback of its own
+        # A site may add a callback of its own, in `__init__` or a hook.
+        is_polled = server.phase is not Phase.UNKNOWN or server.pod is not None
+        if is_polled and (server.has_address or server.phase is not Phase.STARTING):
             server.phase = Phase.RUNNING
             update_route(server)
             shared(Monitor).add(server)

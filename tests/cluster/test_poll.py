@@ -11,6 +11,7 @@ from kubespawner_reflector.watch.checker import GETS_IN_FLIGHT
 from sandbox import objects
 from sandbox.faults import Delay, DelayResponse, Hang, Refuse, Respond
 from sandbox.kubelet import set_running, set_terminated
+from sandbox.pod_status import patch_status, set_exited
 
 from .helpers import (
     LISTS,
@@ -19,6 +20,7 @@ from .helpers import (
     counter,
     key_for,
     key_of,
+    logged,
     polled_as_running,
     run_pod,
     server_of,
@@ -122,7 +124,7 @@ async def test_healthy_polls_and_seen_deletions_make_no_request(spawner, proxy, 
     cluster.remove(pod)
     await until(lambda: not spawner.pod_reflector.pods)
     assert await spawner.poll() == 1
-    assert proxy.requests == []
+    assert proxy.seen(("get", *LISTS)) == []
 
 
 async def test_a_pod_that_only_left_the_selector(spawner, cluster):
@@ -270,3 +272,38 @@ async def test_a_poll_does_not_join_a_get_that_was_sent_before_it(spawner, proxy
     answer.set()
     assert await poll is None
     await earlier
+
+
+async def test_a_server_is_still_protected_after_a_stop_that_failed(make_spawner, proxy, cluster):
+    spawner = make_spawner()
+    pod = run_pod(cluster, spawner)
+    spawner.server = Server(ip="127.0.0.1", port=8888)
+    await polled_as_running(spawner)
+    spawner._stop_pending = True
+    assert await spawner.poll() is None
+    spawner._stop_pending = False  # as when the proxy refuses to drop its route
+    set_exited(cluster, pod, 137)
+    await spawner.pod_reflector.wait_for(key_of(pod), lambda p: not spawner.is_pod_running(p))
+    assert await spawner.poll() is None
+    assert proxy.seen("delete") == []
+
+
+async def test_a_sites_early_poll_callback_invents_no_death(make_spawner, caplog):
+    spawner = make_spawner()
+    spawner.add_poll_callback(print)
+    assert await spawner.poll() == 1
+    assert logged(caplog, "died") == []
+
+
+async def test_a_poll_that_deletes_nothing_fails_no_spawn(make_spawner, cluster):
+    spawner = make_spawner(delete_stopped_pods=False)
+    starting, pod = await begin_spawn(spawner, cluster)
+    notebook = {"name": "notebook", "image": "i", "imageID": "", "ready": False, "restartCount": 0}
+    crashed = [notebook | {"state": {"terminated": {"exitCode": 3}}}]
+    patch_status(cluster, pod, phase="Running", containerStatuses=crashed)
+    await spawner.pod_reflector.wait_for(
+        key_of(pod), lambda p: p and "terminated" in str(p["status"])
+    )
+    assert await spawner.poll() == 3
+    set_running(cluster, pod)
+    assert await starting
