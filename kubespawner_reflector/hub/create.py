@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ..pods.reasons import Reason, Why
+from ..pods.text import safe_text
 from ..watch import Engine, Object, Status, unmet_labels
 from .retries import RIGHTS_SECONDS, Retries
 from .server import Server
@@ -46,7 +47,7 @@ async def require_followable(server: Server, labels: dict[str, str]) -> None:
         if await _proves_usable(engine) and engine is server.cache():
             break
     else:
-        why = Why(Reason.REFUSED, engine.status.problem or "")
+        why = Why(Reason.REFUSED, safe_text(engine.status.problem or "", limit=800))
         raise SpawnFailed(why, server.give_up(why))
     if unmet := unmet_labels(engine.resource.selector.labels, labels):
         why = Why(

@@ -20,6 +20,7 @@ from jupyterhub.utils import maybe_future
 from ..pods.reasons import LIMITED_BY, Reason, Why
 from ..pods.starting import may_hide_work
 from ..pods.state import PodState, Stage
+from ..pods.text import safe_text
 from ..runtime import shared
 from ..watch import Absent, Answer, Engine, Object, Signal, unmet_labels
 from . import record, report
@@ -223,7 +224,7 @@ class Spawn:
         if held_up_by and held_up_by.reason is Reason.OUTAGE:
             return held_up_by
         if failure and is_outage(failure) and not self._is_in_http_check:
-            return Why(Reason.OUTAGE, failure.message)
+            return Why(Reason.OUTAGE, safe_text(failure.message))
         if cached and cached.is_terminating and not self._pod:
             return Why(Reason.SLOW, "the previous pod of this name is still being deleted")
         return held_up_by or (self._pod.why if self._pod else None)

@@ -22,11 +22,15 @@ SHORTEST_VALUE, SHORTEST_PASSWORD = 6, 3
 
 _PASSWORD_NAME = re.compile("TOKEN|SECRET|PASS|KEY|CRED|PIN$", re.IGNORECASE)
 # What JupyterHub tells each server, such as its user's name, is also in the messages that matter.
-_HUBS_OWN = ("JUPYTERHUB_", "JUPYTER_IMAGE", "MEM_", "CPU_")
+_HUBS_OWN = re.compile(
+    "JUPYTERHUB_(USER|SERVER_NAME|CLIENT_ID|SERVICE_PREFIX|OAUTH_(ACCESS_)?SCOPES"
+    "|(SERVICE|ACTIVITY|PUBLIC|OAUTH_CALLBACK)_URL)|(MEM|CPU)_(LIMIT|GUARANTEE)"
+)
 # A value from a Secret is not in the pod's spec, so only its setting gives it away.
 _SETTINGS_OF_SECRETS = re.compile(
     r"""\b[A-Z][A-Z0-9_]+=("[^"]*"|'[^']*'|\S+)"""
-    r"|(?i:token|secret|password)=([^\s&]+)"
+    r"""|(?i:token|secret|password|[_-]key)["']?(?:=|: )["']?([^\s&"']+)"""
+    r"|\b(?:Bearer|Basic) (\S+)"
     r"|://([^/\s@]+)@"
 )
 
@@ -68,7 +72,7 @@ def _secrets(about: Object) -> Iterator[str]:
             if _PASSWORD_NAME.search(name):
                 is_secret = len(value) >= SHORTEST_PASSWORD
             else:
-                is_secret = len(value) >= SHORTEST_VALUE and not name.startswith(_HUBS_OWN)
+                is_secret = len(value) >= SHORTEST_VALUE and not _HUBS_OWN.fullmatch(name)
             if is_secret:
                 yield value
 

@@ -60,6 +60,13 @@ def test_no_stretch_of_a_value_gets_through(seed):
             {},
             "GET https://[hidden]@git.example/?token=[hidden]&x",
         ),
+        ("no: ghp_abcdefgh", {"JUPYTERHUB_GITHUB_AUTH": "ghp_abcdefgh"}, "no: [hidden]"),
+        ('{"password": "abc"} Bearer abc', {}, '{"password": "[hidden]"} Bearer [hidden]'),
+        (
+            'AWS_ACCESS_KEY: abc, secret "a" not found',
+            {},
+            'AWS_ACCESS_KEY: [hidden] secret "a" not found',
+        ),
         ("1 of 2 is true", {"A": "1", "B": "true"}, "1 of 2 is true"),
         ("claim-grace-hopper", {"JUPYTERHUB_USER": "grace-hopper"}, "claim-grace-hopper"),
         ("pod jupyter-lovelace", {"NB_USER": "lovelace"}, "pod jupyter-lovelace"),
