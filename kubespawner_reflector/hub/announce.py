@@ -9,9 +9,7 @@ from .. import __about__
 from ..diagnostics import metrics
 from ..kinds import ResumingEventReflector
 from ..runtime import first_time
-from ..watch import unmet_labels
 from .config import KindConfig, Resolved
-from .upstream import view
 
 _ALWAYS_SHOWN = ("list_strategy", "timeout_seconds", "audit_seconds")
 
@@ -40,18 +38,3 @@ def _summary(kind: KindConfig, user_namespaces: bool) -> str:
     ours = ResumingEventReflector.class_trait_names(config=True)
     shown = dict.fromkeys([*_ALWAYS_SHOWN, *(name for name in kind.options if name in ours)])
     return f"{scope} scope, " + ", ".join(f"{name}={kind[name]}" for name in shown)
-
-
-def check_labels(spawner: view.Spawner, labels: dict[str, str]) -> None:
-    """Only warns, since a hook or a profile may still add the labels."""
-    try:
-        unmet = labels and first_time("labels") and unmet_labels(labels, view.pod_labels(spawner))
-    except Exception:  # a site's labels may need what only a spawn has
-        return
-    if unmet:
-        spawner.log.warning(
-            "The pod reflector's labels (%s) would not match this Hub's own pods, so spawns will "
-            "fail. Add them to c.KubeSpawner.extra_labels, or correct "
-            "c.ResumingPodReflector.labels.",
-            ", ".join(unmet),
-        )

@@ -12,13 +12,13 @@ Step = dict[str, Any]
 
 
 async def with_plain_lines(
-    steps: AsyncIterator[Step], active_spawn: Callable[[], Spawn | None]
+    steps: AsyncIterator[Step], active_spawn: Callable[[], Spawn | None], may_linger: bool
 ) -> AsyncGenerator[Step, None]:
     # With events turned off, KubeSpawner's steps end at once, and ours go on alone.
     next_step: asyncio.Future[Step | None] | None = asyncio.ensure_future(anext(steps, None))
     told = 0
     try:
-        while next_step or active_spawn():
+        while next_step or (may_linger and active_spawn()):
             if next_step is None:
                 await asyncio.sleep(LOOK_SECONDS)
             elif (await asyncio.wait([next_step], timeout=LOOK_SECONDS))[0]:

@@ -64,12 +64,13 @@ class Retries:
     async def run(
         self,
         attempt: Attempt,
-        timeout: int,
+        timeout: int | None,
         *,
         is_question: bool = False,
         has_worked: Callable[[Object], bool] = lambda pod: False,
     ) -> Any:
         """`has_worked` knows a pod that a try has made, though its answer was late or lost."""
+        timeout = LONGEST_REQUEST if timeout is None else timeout
         prompt_until = time.monotonic() + timeout
         while True:
             self._require_wanted()
@@ -96,7 +97,7 @@ class Retries:
     async def _try(self, attempt: Attempt, timeout: int) -> tuple[Any, Exception | None]:
         request = api.Request(self._may_have_worked)
         try:
-            with api.observed(request), view.request_timeout(self._server.spawner, timeout):
+            with api.observed(request):
                 result = await attempt(timeout)
         except api.Withheld as withheld:
             return False, withheld.error

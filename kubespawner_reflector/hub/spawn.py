@@ -95,7 +95,7 @@ class Spawn:
         server.uid = server.why_ended = server.held_up_by = None
         self._begin_attempt()
         try:
-            with waits.replaced(server.key, appear=self._wait, start=self._wait):
+            with waits.replaced(lambda: server.key, appear=self._wait, start=self._wait):
                 return await stock_start()
         except _Lost as lost:
             raise self._error(*lost.args) from None

@@ -23,7 +23,7 @@ from ..pods.reasons import LIMIT_NAMES, Reason
 from ..runtime import first_time, shared
 from ..watch import Object
 from . import notices, pool, record, report
-from .announce import announce, check_labels
+from .announce import announce
 from .check import until_address_is_known
 from .config import LatestResolved
 from .create import create_pod, require_followable
@@ -108,7 +108,6 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         classes = {"pods": self.pod_reflector_class, "events": self.event_reflector_class}
         resolved = shared(LatestResolved).resolve(self.config, type(self), **classes)
         self.__scopes = {name: kind["watch_scope"] for name, kind in resolved.kinds.items()}
-        check_labels(self, resolved.kinds["pods"]["labels"])
         shared(Orphans).register(self.__server)
         if first_time(type(self)):
             announce(self.log, resolved, self.enable_user_namespaces, self.events_enabled)
@@ -184,11 +183,12 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
     async def progress(self) -> AsyncIterator[dict[str, Any]]:
         if self.show_stop_reasons and (notice := record.read(self.__server.record).notice):
             yield {"message": notice}
+        is_last = view.is_as_shipped(self, "progress")  # or a site's steps may follow ours
         self.__progress_readers += 1
         try:
             async with (
                 aclosing(super().progress()) as stock_steps,
-                aclosing(with_plain_lines(stock_steps, self.__active_spawn)) as steps,
+                aclosing(with_plain_lines(stock_steps, self.__active_spawn, is_last)) as steps,
             ):
                 async for step in steps:
                     yield step
@@ -260,8 +260,11 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         manifest: Any = None,
         **kwargs: Any,
     ) -> Any:
-        retries = self.__retries(manifest)
-        return await retries.run(lambda _: request(*args), self.k8s_api_request_timeout, **kwargs)
+        async def attempt(timeout: int) -> Any:
+            with view.request_timeout(self, timeout):
+                return await request(*args)
+
+        return await self.__retries(manifest).run(attempt, self.k8s_api_request_timeout, **kwargs)
 
     async def _ensure_namespace(self) -> Any:
         return await self.__retried(super()._ensure_namespace)

@@ -36,7 +36,7 @@ Send = Callable[[Object, int], Awaitable[bool]]
 
 async def stop(server: Server, stock_stop: Callable[[], Awaitable[None]]) -> None:
     async def see_through() -> None:
-        with waits.replaced(server.key, go=partial(_wait_until_gone, server)):
+        with waits.replaced(lambda: server.key, go=partial(_wait_until_gone, server)):
             await stock_stop()
 
     hurry = HURRY if server.why_ended else None

@@ -157,7 +157,7 @@ def pattern(drive=lives, differs=None, **options):
 async def add_worker(spawner, *_):
     worker = await spawner.get_pod_manifest()
     worker.metadata.name += "-worker"
-    spawner.run.note(await spawner._make_create_pod_request(worker, 10))
+    spawner.run.note(await spawner._make_create_pod_request(worker, 9.5))
 
 
 @pattern()
@@ -168,7 +168,7 @@ class SecondPodInStart(KubeSpawner):
 
     async def stop(self, now=False):
         name = f"{self.pod_name}-worker"
-        self.run.note(await self._make_delete_pod_request(name, V1DeleteOptions(), 0, 10))
+        self.run.note(await self._make_delete_pod_request(name, V1DeleteOptions(), 0, None))
         await super().stop(now)
 
 
@@ -478,6 +478,23 @@ async def test_overrides_of_the_properties_and_of_progress_see_stocks_steps(comp
     stock, plugin = await compare(Site, drive, image="slow")
     assert stock == plugin
     assert [entry[2] for entry in plugin[:-1]] == ["Scheduled", "Created", "Started"]
+
+
+async def test_a_sites_steps_may_follow_kubespawners(compare):
+    class Site(KubeSpawner):
+        async def progress(self):
+            async for step in super().progress():
+                yield step
+            self.run.note("the pod is ready by now", "Running" in str(self.run.pod))
+
+    async def drive(run):
+        starting = asyncio.create_task(run.start())
+        await asyncio.sleep(0)
+        assert [step async for step in run.spawner.progress()] == []
+        await starting
+
+    stock, plugin = await compare(Site, drive, image="slow", events_enabled=False)
+    assert stock == plugin
 
 
 async def test_the_mixin_in_either_order_is_the_same(compare):

@@ -157,9 +157,8 @@ async def test_selectors_add_to_the_spawners_own(make_spawner, proxy, cluster, n
     )
 
 
-async def test_labels_that_miss_the_hubs_own_pods_are_called_out(make_spawner, cluster, caplog):
+async def test_labels_that_miss_the_hubs_own_pods_are_called_out(make_spawner, cluster):
     spawner = make_spawner(reflector={"labels": {"hub": "a"}})
-    assert logged(caplog, "labels (hub=a) would not match this Hub's own pods")
     with pytest.raises(ReflectorError, match="would lack the label hub=a"):
         await spawner.start()
     run_pod(cluster, spawner)

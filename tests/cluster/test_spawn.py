@@ -395,3 +395,11 @@ async def test_a_stop_deletes_a_replacement_that_is_not_ready(make_spawner, clus
     assert await spawner.poll() is None
     await spawner.stop()
     assert cluster.pod(spawner.namespace, spawner.pod_name) is None
+
+
+async def test_a_spawn_fails_early_in_a_profiles_namespace(make_spawner, cluster, new_namespace):
+    profile = {"display_name": "A", "kubespawner_override": {"namespace": new_namespace("other")}}
+    starting, pod = await begin_spawn(make_spawner(profile_list=[profile]), cluster)
+    set_failed(cluster, pod, "OutOfcpu", "No cpu")
+    with pytest.raises(ReflectorError, match="turned it away"):
+        await starting

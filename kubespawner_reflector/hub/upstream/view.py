@@ -156,10 +156,6 @@ def as_object(spawner: Spawner, model: Any) -> Object:
     return dict(spawner.api.api_client.sanitize_for_serialization(model) or {})
 
 
-def pod_labels(spawner: Any) -> dict[str, str]:
-    return dict(spawner._build_pod_labels(spawner._expand_all(spawner.extra_labels)))
-
-
 def forget_finished_start(spawner: Any) -> None:
     """Or the next spawn's `progress()` would take that start for its own, and end at once."""
     if spawner._start_future and spawner._start_future.done():

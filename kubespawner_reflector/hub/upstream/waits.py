@@ -7,7 +7,7 @@ block, and for any wait that the block does not name, it is the original.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
@@ -19,14 +19,21 @@ Check = Callable[[], Any]
 #: Takes what `exponential_backoff` does: a check, the message for a timeout, and that timeout.
 Wait = Callable[[Check, str, float], Awaitable[Any]]
 
+# KubeSpawner's waits for a pod differ only in their messages.
+_BEGINNINGS = {
+    "appear": "pod/{} does not have a uid",
+    "start": "pod {} did not start",
+    "go": "pod {} did not disappear",
+}
+
 _original = kubespawner.spawner.exponential_backoff
-_waits: ContextVar[Mapping[str, Wait] | None] = ContextVar("waits", default=None)
+_waits: ContextVar[Sequence[tuple[Callable[[], str], str, Wait]]] = ContextVar("waits", default=())
 
 
 @wraps(_original)
 def _stand_in(pass_func: Check, fail_message: str, *args: Any, **kwargs: Any) -> Any:
-    for beginning, wait in (_waits.get() or {}).items():
-        if fail_message.startswith(beginning):
+    for key, name, wait in _waits.get():
+        if fail_message.startswith(_BEGINNINGS[name].format(key())):
             return wait(pass_func, fail_message, kwargs.get("timeout", 10))
     return _original(pass_func, fail_message, *args, **kwargs)
 
@@ -35,14 +42,9 @@ kubespawner.spawner.exponential_backoff = _stand_in
 
 
 @contextmanager
-def replaced(key: str, **waits: Wait) -> Iterator[None]:
-    """Replace the waits for one pod to `appear`, `start` or `go`. Their messages name them."""
-    beginnings = {
-        "appear": f"pod/{key} does not have a uid",
-        "start": f"pod {key} did not start",
-        "go": f"pod {key} did not disappear",
-    }
-    named = {beginnings[name]: wait for name, wait in waits.items()}
+def replaced(key: Callable[[], str], **waits: Wait) -> Iterator[None]:
+    """Replace the waits for one pod to `appear`, `start` or `go`. A profile may yet rename it."""
+    named = [(key, name, wait) for name, wait in waits.items()]
     token = _waits.set(named)
     try:
         yield
