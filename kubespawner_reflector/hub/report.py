@@ -48,7 +48,7 @@ def ended(server: Server, why: Why) -> None:
     if phase is Phase.RUNNING or server.has_address:
         tell(server, "died", why)
     else:
-        cut_short = Why(Reason.UNKNOWN, "the Hub was restarted during the spawn")
+        cut_short = Why(Reason.HUB_ERROR, "the Hub was restarted during the spawn")
         tell(server, "failed_to_start", why if server.pod else cut_short)
 
 

@@ -149,7 +149,7 @@ class Server:
 
     def message(self, why: Why) -> str:
         """For its user. Plain text, never HTML. The cluster's words can name other tenants."""
-        quotation = why.quotation if self.spawner.events_enabled else ""
+        quotation = f"Details: {why.detail}" if why.detail and self.spawner.events_enabled else ""
         sentence = self.spawner.reason_messages.get(why.reason.value, "{sentence}")
         sentence = sentence.replace("{sentence}", why.sentence)
         return f"{sentence.replace('{memory_limit}', why.memory_limit)} {quotation}".strip()

@@ -309,7 +309,9 @@ class Spawn:
         if error:
             if why and is_hubs_timeout(error):
                 error.jupyterhub_message = server.message(why)  # type: ignore[attr-defined]
-            report.tell(server, "failed_to_start", why or Why(Reason.UNKNOWN, type(error).__name__))
+            report.tell(
+                server, "failed_to_start", why or Why(Reason.HUB_ERROR, type(error).__name__)
+            )
         if whole.cancelled():
             server.phase = Phase.CANCELLED
         elif server.phase is Phase.STARTING:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 class Reason(enum.Enum):
     # Before the pod exists
+    HUB_ERROR = "hub_error"
     QUOTA = "quota"
     REFUSED = "refused"
     API_ERROR = "api_error"
@@ -51,6 +52,7 @@ class Reason(enum.Enum):
 
 #: Each is true of a spawn that has failed, and of a running server that has ended.
 SENTENCES = {
+    Reason.HUB_ERROR: "The Hub did not start your server.",
     Reason.QUOTA: "Your server would exceed a limit on the cluster's resources.",
     Reason.REFUSED: "The cluster refused to start your server.",
     Reason.API_ERROR: "A request to the cluster for your server keeps failing.",
@@ -135,13 +137,11 @@ LIMIT_NAMES = {
     "FailedScheduling": "unschedulable",
 }
 
-_OUR_OWN_FINDINGS = (Reason.OUTAGE, Reason.UNSELECTED, Reason.UNSCHEDULED, Reason.NO_ANSWER)
-
 
 @dataclass(frozen=True, slots=True)
 class Why:
     reason: Reason
-    #: The cluster's own words. Outside this package they have passed `safe_text`.
+    #: Mostly the cluster's own words, which have passed `safe_text`.
     detail: str = ""
     #: Of a container that ran out of memory, as in "2 GiB".
     memory_limit: str = ""
@@ -150,8 +150,3 @@ class Why:
     def sentence(self) -> str:
         limit = f" Its limit was {self.memory_limit}." if self.memory_limit else ""
         return SENTENCES[self.reason] + limit
-
-    @property
-    def quotation(self) -> str:
-        lead = "Details" if self.reason in _OUR_OWN_FINDINGS else "Kubernetes says"
-        return f"{lead}: {self.detail}" if self.detail else ""

@@ -28,8 +28,6 @@ def why_unscheduled(pod: Object, events: Events) -> Why:
     # The rest of the message is about whom the scheduler could preempt.
     message = verdict.get("message", "")
     said = re.split(r"(?<=\.) (?:no new claims to deallocate|preemption:|not found$)", message)[0]
-    if pod.get("status", {}).get("nominatedNodeName"):
-        return Why(Reason.UNSCHEDULED, "other pods are making way for it")
     if why := _why_claim_waits(pod, events):
         return why
     if verdict.get("status") != "False":
@@ -37,6 +35,8 @@ def why_unscheduled(pod: Object, events: Events) -> Why:
         scheduler = spec.get("schedulerName", "default-scheduler")
         return Why(Reason.UNSCHEDULED, f"it waits for the scheduler {scheduler}{claims}")
 
+    if pod["status"].get("nominatedNodeName"):
+        return Why(Reason.UNSCHEDULED, "other pods are making way for it")
     reason, scaling = _read_verdict(said), latest(events, _NODE_COMING + _NO_NODE_COMING)
     if scaling.get("reason") in _NODE_COMING:
         return Why(Reason.SCALING_UP, words(scaling))

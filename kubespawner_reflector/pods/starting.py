@@ -6,6 +6,8 @@ failure throughout the next try, and only a container's latest event tells them 
 
 from __future__ import annotations
 
+import re
+
 from ..watch import Object
 from .endings import why_exited, why_killed, will_restart
 from .fields import Events, condition, last_exit, latest, spec_of, state_of, words
@@ -19,6 +21,7 @@ _WAITING_REASONS = {
 }
 # How containerd says that it is overloaded. It often passes.
 _SLOW_RUNTIME = ("context deadline exceeded", "failed to reserve container name")
+_SLOW_KUBELET = r"failed to sync \w+ cache"
 _WORK = ("Pulling", "Pulled", "Created", "Started")
 _SETBACKS = ("Failed", "BackOff", "InspectFailed", "ErrImageNeverPull", "FailedPostStartHook")
 _SANDBOX_TROUBLE = ("FailedCreatePodSandBox", "NetworkNotReady")
@@ -74,7 +77,8 @@ def _why_container_waits(pod: Object, container: Object, events: Events) -> Why 
     event = latest(events, _WORK + _SETBACKS, name)
     if event.get("reason") == "Pulling":
         return Why(Reason.DOWNLOADING, event["message"])
-    if event.get("reason") == "Started" and _has_hook(pod, container) and waiting:
+    is_unreported = waiting or event.get("count", 0) > container["restartCount"] + 1
+    if event.get("reason") == "Started" and _has_hook(pod, container) and is_unreported:
         return Why(Reason.INITIALIZING, f"the postStart hook of container {name} is running")
     if event.get("reason") in _WORK and waiting.get("reason") != "CrashLoopBackOff" and waiting:
         return Why(Reason.SLOW, event["message"])
@@ -106,6 +110,7 @@ def _why_stuck(pod: Object, container: Object, events: Events) -> Why | None:
 
 def _why_no_sandbox(events: Events) -> Why:
     """The most telling trouble that no later event has overtaken."""
+    events = [event for event in events if not re.search(_SLOW_KUBELET, event["message"])]
     specific = [event for event in events if not event["message"].startswith(_ANY_VOLUME)]
     # Volumes come first, so any news of the sandbox means that they are mounted.
     trouble = latest(specific, (*_SANDBOX_TROUBLE, "FailedMount", "FailedMapVolume"))

@@ -53,7 +53,7 @@ def test_it_is_an_outage_only_if_the_api_server_is_away(make_hub, proxy, cluster
     ):
         hub.begin("patch")
         assert hub.failure("patch").endswith(
-            "keeps failing. Kubernetes says: HTTP 500: Internal error occurred: add operation does "
+            "keeps failing. Details: HTTP 500: Internal error occurred: add operation does "
             "not apply"
         )
 

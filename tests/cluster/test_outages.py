@@ -120,7 +120,7 @@ def test_explained_failures_say_why_and_never_exit_the_hub(make_hub, proxy, clus
     for _ in range(5):
         hub.begin("ada")
         set_failed(cluster, pod_of(cluster, namespace, "ada"), "OutOfcpu", "No cpu")
-        assert hub.failure("ada").endswith("turned it away. Kubernetes says: OutOfcpu: No cpu")
+        assert hub.failure("ada").endswith("turned it away. Details: OutOfcpu: No cpu")
         wait_for(lambda: not cluster.pods(namespace), "the pod to go")
 
     require_healthy(hub)
@@ -134,6 +134,7 @@ def test_explained_failures_say_why_and_never_exit_the_hub(make_hub, proxy, clus
         hub.begin("ada", extra_labels={"a": "{no_such_field}"})
         assert "no_such_field" in hub.failure("ada")
     wait_for(lambda: not hub.running, "the Hub to exit")
+    assert len(hub.lines("failed to start (hub_error): KeyError")) == 5
     assert hub.lines("Aborting due to 5 consecutive spawn failures")
 
 

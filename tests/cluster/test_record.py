@@ -105,7 +105,7 @@ def test_a_user_and_the_help_desk_learn_why(make_hub, cluster, namespace):
     default, named = notices(home)
     assert re.fullmatch(
         r"\d{4}-\d\d-\d\d \d\d:\d\d UTC: Your server was removed .* Call 555\. "
-        rf"Kubernetes says: Evicted: {re.escape(MARKUP)} \[hidden\]",
+        rf"Details: Evicted: {re.escape(MARKUP)} \[hidden\]",
         default,
     )
     assert named.startswith("lab, ") and named.endswith("OutOfcpu: No cpu")

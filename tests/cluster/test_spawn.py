@@ -161,7 +161,7 @@ def relabel(cluster, pod):
             lambda cluster, pod: cluster.delete(objects.object_path(bind(cluster, pod))),
             "make way",
         ),
-        (lambda c, pod: set_failed(c, pod, "Evicted", "No disk"), "says: Evicted: No disk"),
+        (lambda c, pod: set_failed(c, pod, "Evicted", "No disk"), "Details: Evicted: No disk"),
         (relabel, "lost the label component=singleuser-server"),
     ],
     ids=["removed", "terminating", "failed", "relabelled"],

@@ -71,6 +71,7 @@ RESIZING = {"conditions": [{"type": "PodResizeInProgress", "status": "True"}]}
         (pod(waiting(), restarts=2, last=exited(2)), "STARTING", "crash_loop", None),
         (pod(waiting(), restarts=3, last=exited(2)), "LOOPING", "crash_loop", 2),
         (pod(waiting(), restarts=9, last=exited(2, minutes=30)), "STARTING", "crash_loop", None),
+        (pod(exited(137, reason="OOMKilled"), restarts=3), "LOOPING", "out_of_memory", 137),
         (pod(restarts=9, last=exited(2)), "READY", None, None),
         (pod({"running": {}}, restarts=1, last=exited()), "STARTING", "not_ready", None),
         (pod(at="2026-01-01T11:59:01Z"), "READY", "deleted", None),
@@ -104,6 +105,7 @@ VAGUE = "FailedMount Unable to attach or mount volumes: timed out"
         (CREATING, ["FailedMount", "Pulling image"], "downloading", "image"),
         (CREATING, ["FailedMount", "VolumePermissionChangeInProgress"], "slow", "Permission"),
         (CREATING, ["FailedMount", "FailedCreatePodSandBox no IP"], "network", "no IP"),
+        (CREATING, ["FailedMount failed to sync configmap cache: timed out"], "slow", ""),
         (CREATING, ["FailedScheduling", "Scheduled"], "slow", ""),
         (BACKING_OFF, ["Pulling", "Failed", "BackOff"], "image_pull", "ImagePullBackOff"),
         (BACKING_OFF, ["Failed", "BackOff", "Pulling"], "downloading", ""),
@@ -118,6 +120,25 @@ def test_the_most_telling_cause_that_still_holds(given, lines, reason, words):
     why = read_pod(given, NOON, events=events(*lines)).why
     assert why.reason.value == reason
     assert words in why.detail
+
+
+def test_a_hook_that_runs_again_behind_an_old_exit_is_work():
+    started = [events("Started")[0] | {"count": 2}]
+    assert (
+        read_pod(pod(exited(), spec=HOOK), NOON, events=started).why.reason is Reason.INITIALIZING
+    )
+
+
+def test_a_node_that_is_nominated_while_a_claim_binds_hides_no_complaint():
+    """From Kubernetes 1.35 (KEP-5278)."""
+    given = {
+        "metadata": {"uid": "u"},
+        "spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "home"}}]},
+        "status": {"phase": "Pending", "nominatedNodeName": "a"},
+    }
+    about = {"involvedObject": {"kind": "PersistentVolumeClaim", "name": "home"}}
+    complaint = [events("ProvisioningFailed")[0] | about]
+    assert read_pod(given, NOON, events=complaint).why.reason is Reason.STORAGE
 
 
 def test_what_only_events_can_tell_from_work():
