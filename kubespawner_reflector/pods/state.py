@@ -107,8 +107,8 @@ def read_pod(
         why = Why(Reason.NODE_LOST, "the pod was deleted, and its node has not answered")
     elif is_down and phase != "Pending" and exits - exits_before_loop > LOOP_RESTARTS:
         stage, exit_code = Stage.LOOPING, ended["exitCode"]
-        why = why_exited(pod, notebook)
-        why = why if why.reason is Reason.OUT_OF_MEMORY else Why(Reason.CRASH_LOOP, why.detail)
+        is_for_memory = last_crash and last_crash.reason is Reason.OUT_OF_MEMORY
+        why = last_crash if is_for_memory else why_not_ready(pod, events)
     elif is_ready and not is_down:
         stage = Stage.READY
     else:

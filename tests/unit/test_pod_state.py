@@ -92,6 +92,7 @@ def test_what_a_status_means(given, stage, reason, exit_code):
 CREATING = pod(waiting("ContainerCreating"), "Pending", status={"podIP": None})
 BACKING_OFF = pod(waiting("ImagePullBackOff"), "Pending")
 HOOK_FAILED = pod(waiting("PostStartHookError"), spec=HOOK, last=exited(143))
+HOOK_LOOP = pod(waiting(), spec=HOOK, restarts=3, last=exited(143))
 VAGUE = "FailedMount Unable to attach or mount volumes: timed out"
 
 
@@ -110,6 +111,8 @@ VAGUE = "FailedMount Unable to attach or mount volumes: timed out"
         (BACKING_OFF, ["Pulling", "Failed", "BackOff"], "image_pull", "ImagePullBackOff"),
         (BACKING_OFF, ["Failed", "BackOff", "Pulling"], "downloading", ""),
         (BACKING_OFF, ["Failed", "Pulling", "Pulled"], "slow", ""),
+        (HOOK_LOOP, ["Started", "FailedPostStartHook"], "hook_failed", "postStart"),
+        (HOOK_LOOP, ["FailedPostStartHook", "Started"], "initializing", "postStart"),
         (HOOK_FAILED, ["Started", "FailedPostStartHook"], "hook_failed", "postStart"),
         (HOOK_FAILED, ["FailedPostStartHook", "Started"], "initializing", "postStart"),
         (pod(waiting("CreateContainerError", "context deadline exceeded")), [], "slow", "context"),
