@@ -239,3 +239,38 @@ def test_a_timeout_keeps_its_cause_when_the_hubs_own_comes_first(make_hub, proxy
             assert "The cluster is not answering" in hub.failure(user)
     assert len(hub.lines("failed to start (outage)")) == 2
     require_healthy(hub)
+
+
+OWN_LIMITS = """\
+import asyncio
+from kubespawner import KubeSpawner
+
+class Site(KubeSpawner):
+    async def start(self):
+        self.start_timeout = 1
+        try:
+            return await super().start()
+        except asyncio.TimeoutError:
+            if self.user.name == "words":
+                raise asyncio.TimeoutError("no GPU is free today")
+            self.start_timeout, self.image = 60, "fallback"
+            await self.stop(now=True)
+            return await super().start()
+
+c.JupyterHub.spawner_class = Site
+c.Spawner.consecutive_failure_limit = 1
+"""
+
+
+def test_a_site_may_answer_a_timeout_in_its_own_way(make_hub, cluster, namespace):
+    hub = make_hub(OWN_LIMITS)
+    hub.begin("words")
+    assert hub.failure("words").endswith("no GPU is free today")
+
+    hub.begin("again")
+    wait_for(lambda: "fallback" in str(cluster.pod(namespace, "jupyter-again")), "the second pod")
+    set_running(cluster, pod_of(cluster, namespace, "again"))
+    hub.wait_ready("again")
+    (line,) = hub.lines("failed to start (")
+    assert "jupyter-words failed to start (unscheduled)" in line
+    require_healthy(hub)
