@@ -52,7 +52,9 @@ class StubServers(Service):
 
     def _start(self, cleanup: ExitStack) -> None:
         async def answer(request: web.BaseRequest) -> web.Response:
-            return web.Response(text=request.get_extra_info("sockname")[0])
+            response = web.Response(text=request.get_extra_info("sockname")[0])
+            response.force_close()  # Or thousands of stubs would need twice the descriptors.
+            return response
 
         async def set_up() -> web.ServerRunner:
             runner = web.ServerRunner(web.Server(answer))
