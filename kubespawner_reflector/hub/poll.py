@@ -10,7 +10,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from logging import ERROR
-from typing import Any
 
 from ..kinds import in_order
 from ..pods.fields import state_of
@@ -21,8 +20,6 @@ from . import report
 from .server import Phase, Server
 from .upstream import view
 
-# All that KubeSpawner's `poll` calls for a live pod.
-_POLL_METHODS = ("poll", "_start_watching_pods", "is_pod_running", "_get_pod_url", "_get_pod_port")
 # For the first list of events, if a death needs them.
 EVENT_LIST_SECONDS = 5.0
 
@@ -30,13 +27,13 @@ StockPoll = Callable[[], Awaitable[int | None]]
 
 
 async def poll(server: Server, stock_poll: StockPoll) -> int | None:
-    spawner: Any = server.spawner
+    spawner = server.spawner
     if spawner.pending == "check" and server.phase is Phase.UNKNOWN:
         server.phase = Phase.CHECKING
     if server.phase is Phase.ENDED and spawner.ready and not server.why_ended:
         server.phase = Phase.RUNNING  # the Hub began to stop it, and gave up
     is_unchanged = server.last_poll and server.last_poll == _inputs(server, server.cache())
-    if is_unchanged and not spawner.get_pod_url and view.is_as_shipped(spawner, *_POLL_METHODS):
+    if is_unchanged and view.polls_as_shipped(spawner):
         return None
     with server.pool.creations.listen(server.key) as respawn:
         engine = await server.engine()
@@ -67,7 +64,9 @@ async def _poll_live_pod(
     if pod.exit_code is not None or not is_readable:
         return None
     address = view.saved_address(server.spawner)
-    status = await stock_poll()
+    # It would decode the pod again, only to compare these.
+    is_same = address == view.plain_address(server.spawner, pod.ip)
+    status = None if is_same and view.polls_as_shipped(server.spawner) else await stock_poll()
     if view.saved_address(server.spawner) != address:
         server.has_moved = True
         update_route(server)

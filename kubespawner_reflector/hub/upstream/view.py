@@ -44,6 +44,9 @@ class Spawner(Protocol):
     @property
     def pending(self) -> str | None: ...
 
+    @property
+    def ready(self) -> bool: ...
+
     async def poll_and_notify(self) -> int | None: ...
 
     async def stop(self, now: bool = False) -> None: ...
@@ -69,6 +72,18 @@ def is_as_shipped(spawner: Any, *methods: str) -> bool:
         for function in functions
         if function  # an older KubeSpawner lacks some
     )
+
+
+def polls_as_shipped(spawner: Any) -> bool:
+    """Whether the poll of a live pod depends on nothing but that pod and the saved address."""
+    calls = ("poll", "_start_watching_pods", "is_pod_running", "_get_pod_url", "_get_pod_port")
+    return not spawner.get_pod_url and is_as_shipped(spawner, *calls)
+
+
+def plain_address(spawner: Any, ip: str | None) -> tuple[str | None, int]:
+    """Where the Hub reaches a pod with this IP, unless it uses a name."""
+    uses_name = spawner.services_enabled or spawner.internal_ssl or spawner.pod_connect_ip
+    return None if uses_name else ip, spawner.port
 
 
 def saved_address(spawner: Spawner) -> tuple[str | None, int] | None:
