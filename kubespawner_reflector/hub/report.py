@@ -44,7 +44,7 @@ def ended(server: Server, why: Why) -> None:
         return
     server.phase = Phase.ENDED
     if phase is Phase.CHECKING and record.read(server.record).has_ended_since(server.started):
-        return  # the last Hub knew, but did not live to forget the server
+        return  # the last Hub was stopping it, but did not live to forget it
     if phase is Phase.RUNNING or server.has_address:
         tell(server, "died", why)
     else:
@@ -71,7 +71,10 @@ def tell(server: Server, what: record.What, why: Why) -> None:
     entry = kept.add(what, why, pod.node if pod else "", pod.last_lines if pod and is_crash else ())
     is_news = what != "crashed" and why.reason is not Reason.STOPPED
     kept.notice = f"{entry.time:%Y-%m-%d %H:%M} UTC: {server.message(why)}" if is_news else ""
-    server.save(kept)
+    if what == "died":  # the Hub is about to save it, and a crowd's commits would stall the loop
+        server.record = record.written(kept)
+    else:
+        server.save(kept)
     if what not in _TROUBLES:
         return
 
