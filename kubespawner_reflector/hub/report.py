@@ -71,7 +71,9 @@ def tell(server: Server, what: record.What, why: Why) -> None:
     entry = kept.add(what, why, pod.node if pod else "", pod.last_lines if pod and is_crash else ())
     is_news = what != "crashed" and why.reason is not Reason.STOPPED
     kept.notice = f"{entry.time:%Y-%m-%d %H:%M} UTC: {server.message(why)}" if is_news else ""
-    if what == "died":  # the Hub is about to save it, and a crowd's commits would stall the loop
+    # The Hub is about to save a death, unless it is version 4 and starting. A crowd's commits would
+    # stall the loop.
+    if what == "died" and spawner.pending != "check":
         server.record = record.written(kept)
     else:
         server.save(kept)
