@@ -25,7 +25,7 @@ LISTS_IN_FLIGHT = 4
 # Namespaces share what they read of etcd's revision for this long, which bounds those requests.
 REVISION_SECONDS = 0.1
 # A busy watch is left unread for this share of `check_seconds`, well short of starting a repair.
-PAUSE_SHARE = 1 / 8
+PAUSE_SHARE, LONGEST_PAUSE = 1 / 8, 0.25
 
 
 class _Shared:
@@ -306,7 +306,7 @@ class Driver:
 
     def _pause(self) -> Awaitable[None] | None:
         """Being woken for each frame costs as much as reading it, so a busy watch gathers a few."""
-        seconds = PAUSE_SHARE * self.machine.policy.check_seconds
+        seconds = min(PAUSE_SHARE * self.machine.policy.check_seconds, LONGEST_PAUSE)
         is_busy, self._read_dry_at = now() - self._read_dry_at < 2 * seconds, now()
         return self._user_arrived.wait(seconds) if is_busy and not self.waiting_users else None
 

@@ -122,7 +122,7 @@ async def test_healthy_polls_and_seen_deletions_make_no_request(spawner, proxy, 
     proxy.clear()
     assert await spawner.poll() is None
     cluster.remove(pod)
-    await until(lambda: not spawner.pod_reflector.pods)
+    await until(lambda: not spawner.pod_reflector.pods, timeout=10)  # sooner than any probe
     assert await spawner.poll() == 1
     assert proxy.seen(("get", *LISTS)) == []
 
