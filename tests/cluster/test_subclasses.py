@@ -44,7 +44,8 @@ async def test_work_after_the_create_request_precedes_the_wait(make_spawner, clu
             return created
 
     starting, pod = await begin_spawn(make_spawner(cls=enabled(Site)), cluster)
-    assert done.is_set()
+    await until(done.is_set)
+    assert not starting.done()
     set_running(cluster, pod)
     await starting
 
