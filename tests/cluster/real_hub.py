@@ -10,6 +10,7 @@ import requests
 from sandbox import objects
 from sandbox.client import write_kubeconfig
 from sandbox.hub import Hub
+from sandbox.pod_status import bind, set_running
 from sandbox.processes import free_port
 from sandbox.service import wait_for
 from sandbox.user_server import StubServers
@@ -43,6 +44,14 @@ AT_POD_IP = "c.KubeSpawner.port = STUB_PORT\nc.KubeSpawner.get_pod_url = None"
 
 def pod_of(cluster, namespace, user):
     return wait_for(lambda: cluster.pod(namespace, f"jupyter-{user}"), f"{user}'s pod")
+
+
+def start(hub, cluster, namespace, user, **options):
+    """Start a server with no kubelet, and return its pod."""
+    hub.begin(user, **options)
+    pod = set_running(cluster, bind(cluster, pod_of(cluster, namespace, user)))
+    hub.wait_ready(user)
+    return pod
 
 
 def fill_quota(cluster, namespace, pods):

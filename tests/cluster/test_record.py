@@ -17,7 +17,7 @@ from sandbox.kubelet import Kubelet, bind, set_failed, set_running
 from sandbox.pod_status import set_creating, set_exited, set_restarted
 from sandbox.service import wait_for
 
-from .real_hub import pod_of
+from .real_hub import pod_of, start
 
 STATES = json.loads((Path(__file__).parents[1] / "samples/states.json").read_text())
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -39,13 +39,6 @@ c.EventLogger.handlers = c.EventLog.handlers = events
 c.EventLog.allowed_schemas = [{SCHEMA_ID!r}]
 c.JupyterHub.load_roles.append({{"name": "guest", "scopes": ["access:servers"], "users": ["eve"]}})
 """
-
-
-def start(hub, cluster, namespace, user):
-    hub.begin(user)
-    pod = set_running(cluster, bind(cluster, pod_of(cluster, namespace, user)))
-    hub.wait_ready(user)
-    return pod
 
 
 def record_of(hub, user, name=""):

@@ -24,18 +24,11 @@ from .helpers import (
     until,
     watching,
 )
-from .real_hub import fill_quota, pod_of
+from .real_hub import fill_quota, pod_of, start
 
 remembers_claims = pytest.mark.skipif(
     not hasattr(KubeSpawner, "_check_pvc_exists"), reason="KubeSpawner 6 remembers no claim"
 )
-
-
-def start(hub, cluster, namespace, user, **options):
-    hub.begin(user, **options)
-    pod = set_running(cluster, bind(cluster, pod_of(cluster, namespace, user)))
-    hub.wait_ready(user)
-    return pod
 
 
 def grace_of(cluster, pod):
