@@ -24,6 +24,7 @@ c.Spawner.consecutive_failure_limit = 5
 c.KubeSpawner.start_timeout = 300
 c.KubeSpawner.storage_pvc_ensure = True
 c.KubeSpawner.storage_capacity = "1Gi"
+c.JupyterHub.spawner_class = "kubespawner.KubeSpawner"
 
 STUB_PORT = {stub_port}
 c.KubeSpawner.namespace = {namespace!r}
@@ -36,7 +37,6 @@ def apply_options(spawner):
 
 c.Spawner.pre_spawn_hook = apply_options
 {extra}
-kubespawner_reflector.enable(c)
 """
 #: For `make_hub`: the Hub dials each pod's own IP, where `make_hub.listen` puts a stub.
 AT_POD_IP = "c.KubeSpawner.port = STUB_PORT\nc.KubeSpawner.get_pod_url = None"
@@ -107,8 +107,10 @@ def make_hub(plane, proxy, namespace, tmp_path):
         stubs, stub_port = stack.enter_context(StubServers()), free_port()
         stubs.listen("127.0.0.1", stub_port)
 
-        def make(extra="", name="hub"):
+        def make(extra="", name="hub", is_stock=False):
             config = CONFIG.format(namespace=namespace, stub_port=stub_port, extra=extra)
+            if not is_stock:
+                config += "kubespawner_reflector.enable(c)\n"
             return stack.enter_context(ChartHub(kubeconfig, config, tmp_path / name))
 
         make.stubs, make.listen = stubs, lambda ip: stubs.listen(ip, stub_port)

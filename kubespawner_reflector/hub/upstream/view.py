@@ -68,7 +68,7 @@ def is_as_shipped(spawner: Any, *methods: str) -> bool:
     ]
     return all(
         type(function) is FunctionType
-        and function.__globals__["__package__"] in ("kubespawner", "kubespawner_reflector.hub")
+        and function.__globals__.get("__package__") in ("kubespawner", "kubespawner_reflector.hub")
         for function in functions
         if function  # an older KubeSpawner lacks some
     )
