@@ -23,8 +23,7 @@ KNOCK_SECONDS = 3.0
 
 async def until_address_is_known(server: Server) -> None:
     pod = server.pod
-    was_polled = server.last_poll == (pod, view.saved_address(server.spawner))
-    if was_polled and pod and _should_answer(pod) and not (pod.why or server.has_moved):
+    if pod and server.has_address and _should_answer(pod) and not (pod.why or server.has_moved):
         return  # as for nearly all: the poll has just found it there
     ways = [asyncio.create_task(way(server)) for way in (_until_pod_decides, _until_it_answers)]
     try:

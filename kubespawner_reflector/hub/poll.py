@@ -32,9 +32,6 @@ async def poll(server: Server, stock_poll: StockPoll) -> int | None:
         server.phase = Phase.CHECKING
     if server.phase is Phase.ENDED and spawner.ready and not server.why_ended:
         server.phase = Phase.RUNNING  # the Hub began to stop it, and gave up
-    is_unchanged = server.last_poll and server.last_poll == _inputs(server, server.cache())
-    if is_unchanged and view.polls_as_shipped(spawner):
-        return None
     with server.pool.creations.listen(server.key) as respawn:
         engine = await server.engine()
         pod = server.cached_pod(engine)
@@ -43,10 +40,6 @@ async def poll(server: Server, stock_poll: StockPoll) -> int | None:
         else:
             status = await _poll_if_ended(server, engine, respawn, stock_poll)
         return None if respawn.heard else status  # or the Hub would stop the new server
-
-
-def _inputs(server: Server, engine: Engine | None) -> object:
-    return engine and server.cached_pod(engine), view.saved_address(server.spawner)
 
 
 def _has_stopped(server: Server, pod: PodState) -> bool:
@@ -60,18 +53,15 @@ async def _poll_live_pod(
 ) -> int | None:
     if not await _is_address_safe(server, engine, pod) or server.cached_pod(engine) != pod:
         return None
-    is_readable = pod.is_complete or engine.objects[server.key]["status"].get("phase") == "Pending"
+    body = engine.objects[server.key]
+    is_readable = pod.is_complete or body["status"].get("phase") == "Pending"
     if pod.exit_code is not None or not is_readable:
         return None
     address = view.saved_address(server.spawner)
-    # It would decode the pod again, only to compare these.
-    is_same = address == view.plain_address(server.spawner, pod.ip)
-    status = None if is_same and view.polls_as_shipped(server.spawner) else await stock_poll()
+    status = await stock_poll()
     if view.saved_address(server.spawner) != address:
         server.has_moved = True
         update_route(server)
-    if status is None:
-        server.last_poll = pod, view.saved_address(server.spawner)
     return status
 
 

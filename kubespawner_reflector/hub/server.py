@@ -56,8 +56,6 @@ class Server:
         self.events: Events = ()
         #: What a poll found when it called the server stopped.
         self.why_ended: Why | None = None
-        #: All that KubeSpawner's `poll()` depended on, when it last found the pod alive.
-        self.last_poll: object = None
         #: Whether the proxy has yet to hear of a new address.
         self.has_moved = False
         #: What holds up the request under way, or has made us give up.

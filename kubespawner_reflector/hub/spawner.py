@@ -115,6 +115,9 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         if pages and self.show_stop_reasons and first_time("pages"):
             notices.add_to_pages(pages)
 
+    def __is_ours(self, method: str) -> bool:
+        return getattr(type(self), method) is getattr(ReflectorSpawner, method)
+
     @property
     def api(self) -> Any:
         return self.__api
@@ -183,7 +186,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
     async def progress(self) -> AsyncIterator[dict[str, Any]]:
         if self.show_stop_reasons and (notice := record.read(self.__server.record).notice):
             yield {"message": notice}
-        is_last = view.is_as_shipped(self, "progress")  # or a site's steps may follow ours
+        is_last = self.__is_ours("progress")  # or a site's steps may follow ours
         self.__progress_readers += 1
         try:
             async with (
@@ -325,7 +328,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         self.__notice_hubs_stop()
         # A Hub that starts polls every server. Waiting any deeper than here would leave so many
         # frames that the garbage collector stalls the loop.
-        member = None if server.last_poll else server.pool.get(self._get_reflector_key("pods"))
+        member = None if server.pod else server.pool.get(self._get_reflector_key("pods"))
         if member and not server.has_user_waiting and (first_list := member.first_list()):
             await first_list
         return await poll(server, super().poll)
@@ -345,7 +348,9 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         if (spawn := self.__active_spawn()) and not (spawn.is_hubs or spawn.is_caller):
             spawn.call_off()
         stock_stop = super().stop
-        await stop(self.__server, lambda: stock_stop(now))
+        # A site's code that follows may count on the pod having gone.
+        may_leave_early = self.__is_ours("stop") and self.__is_ours("_make_delete_pod_request")
+        await stop(self.__server, lambda: stock_stop(now), may_leave_early)
         self.__forget_spawn()
 
     async def _make_delete_pod_request(

@@ -21,7 +21,7 @@ from ..watch import Absent, Cause, Failure, Listener, Object, RequestFailed
 from .retries import PATIENCE, Retries
 from .server import Phase, Server
 from .setbacks import Setback
-from .upstream import api, view, waits
+from .upstream import api, waits
 from .upstream.spawn_errors import StillThere, why_raised
 
 # A user sees why their spawn failed only when its stop is over, and the Hub hears of a death only
@@ -34,7 +34,9 @@ _UNREADABLE = Failure(Cause.TIMEOUT, "the pod cannot be read")
 Send = Callable[[Object, int], Awaitable[bool]]
 
 
-async def stop(server: Server, stock_stop: Callable[[], Awaitable[None]]) -> None:
+async def stop(
+    server: Server, stock_stop: Callable[[], Awaitable[None]], may_leave_early: bool
+) -> None:
     async def see_through() -> None:
         with waits.replaced(lambda: server.key, go=partial(_wait_until_gone, server)):
             await stock_stop()
@@ -46,8 +48,7 @@ async def stop(server: Server, stock_stop: Callable[[], Awaitable[None]]) -> Non
     stopping = asyncio.create_task(see_through())
     try:
         if hurry and not (await asyncio.wait([stopping], timeout=hurry))[0]:
-            # A site's code that follows may count on the pod having gone.
-            if view.is_as_shipped(server.spawner, "stop", "_make_delete_pod_request"):
+            if may_leave_early:
                 return
             if server.phase is Phase.FAILED and _is_in_outage(server):
                 raise StillThere(f"Could not delete pod {server.key} yet")

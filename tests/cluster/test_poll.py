@@ -210,17 +210,10 @@ async def test_many_vanished_servers_are_no_storm(make_spawner, proxy):
     assert len(proxy.seen("get")) <= 2 * GETS_IN_FLIGHT
 
 
-async def test_an_unchanged_pod_is_decoded_once_but_a_changed_url_is_noticed(
-    spawner, cluster, monkeypatch
-):
+async def test_a_changed_url_is_noticed(spawner, cluster):
     await cached_as_running(spawner, cluster)
     spawner.server = Server(ip="127.0.0.1", port=8888)
-    store, decoded = spawner.pod_reflector.engine._store, []
-    decode = store.decode
-    monkeypatch.setattr(store, "decode", lambda entry: decoded.append(entry) or decode(entry))
-    assert [await spawner.poll() for _ in range(3)] == [None] * 3
-    assert len(decoded) == 1
-
+    assert await spawner.poll() is None
     spawner.server.ip = "127.0.0.9"
     await spawner.poll()
     assert spawner.server.ip == "127.0.0.1"

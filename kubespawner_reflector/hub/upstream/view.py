@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 from logging import Logger
-from types import FunctionType
 from typing import Any, Protocol
 from urllib.parse import urlparse
 
 from jupyterhub.utils import make_ssl_context, url_path_join
-from kubespawner import KubeSpawner
 
 from ...watch import Object
 
@@ -59,31 +57,6 @@ def reflector_key(spawner: Any, kind: str) -> tuple[str, str | None]:
 
 async def start_watching(spawner: Any, kind: str) -> Any:
     return await getattr(spawner, f"_start_watching_{kind}")()
-
-
-def is_as_shipped(spawner: Any, *methods: str) -> bool:
-    """Whether no site's code can run in these methods, through a subclass, a patch or a wrapper."""
-    functions = [
-        getattr(cls, name, None) for cls in (type(spawner), KubeSpawner) for name in methods
-    ]
-    return all(
-        type(function) is FunctionType
-        and function.__globals__.get("__package__") in ("kubespawner", "kubespawner_reflector.hub")
-        for function in functions
-        if function  # an older KubeSpawner lacks some
-    )
-
-
-def polls_as_shipped(spawner: Any) -> bool:
-    """Whether the poll of a live pod depends on nothing but that pod and the saved address."""
-    calls = ("poll", "_start_watching_pods", "is_pod_running", "_get_pod_url", "_get_pod_port")
-    return not spawner.get_pod_url and is_as_shipped(spawner, *calls)
-
-
-def plain_address(spawner: Any, ip: str | None) -> tuple[str | None, int]:
-    """Where the Hub reaches a pod with this IP, unless it uses a name."""
-    uses_name = spawner.services_enabled or spawner.internal_ssl or spawner.pod_connect_ip
-    return None if uses_name else ip, spawner.port
 
 
 def saved_address(spawner: Spawner) -> tuple[str | None, int] | None:
