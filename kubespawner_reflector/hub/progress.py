@@ -16,7 +16,7 @@ async def with_plain_lines(
 ) -> AsyncGenerator[Step, None]:
     # With events turned off, KubeSpawner's steps end at once, and ours go on alone.
     next_step: asyncio.Future[Step | None] | None = asyncio.ensure_future(anext(steps, None))
-    told = 0
+    told = percent = 0
     try:
         while next_step or (may_linger and active_spawn()):
             if next_step is None:
@@ -24,11 +24,12 @@ async def with_plain_lines(
             elif (await asyncio.wait([next_step], timeout=LOOK_SECONDS))[0]:
                 step, next_step = next_step.result(), None
                 if step is not None:
+                    percent = step.get("progress", percent)
                     yield step
                     next_step = asyncio.ensure_future(anext(steps, None))
             while (spawn := active_spawn()) and told < len(spawn.timeline.lines):
                 told += 1
-                yield {"message": spawn.timeline.lines[told - 1]}
+                yield {"progress": percent, "message": spawn.timeline.lines[told - 1]}
     finally:
         if next_step and next_step.cancel():
             await asyncio.wait([next_step])
