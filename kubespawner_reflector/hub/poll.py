@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from logging import ERROR
+from logging import DEBUG, ERROR
 
-from ..kinds import in_order
+from ..kinds import held_pods, in_order
 from ..pods.fields import state_of
 from ..pods.reasons import Reason, Why
 from ..pods.state import GONE, PodState, Stage
@@ -32,14 +31,27 @@ async def poll(server: Server, stock_poll: StockPoll) -> int | None:
         server.phase = Phase.CHECKING
     if server.phase is Phase.ENDED and spawner.ready and not server.why_ended:
         server.phase = Phase.RUNNING  # the Hub began to stop it, and gave up
+    engine = await server.engine()
+    pod = server.cached_pod(engine)
+    if pod and not _has_stopped(server, pod):
+        return await _poll_live_pod(server, engine, pod, stock_poll)
     with server.pool.creations.listen(server.key) as respawn:
-        engine = await server.engine()
-        pod = server.cached_pod(engine)
-        if pod and not _has_stopped(server, pod):
-            status = await _poll_live_pod(server, engine, pod, stock_poll)
-        else:
-            status = await _poll_if_ended(server, engine, respawn, stock_poll)
+        status = await _poll_if_ended(server, engine, respawn, stock_poll)
         return None if respawn.heard else status  # or the Hub would stop the new server
+
+
+async def _poll_on(stock_poll: StockPoll, key: str, pod: Object) -> int | None:
+    """Have KubeSpawner judge the pod that we did.
+
+    It reads the cache only after `_start_watching_pods`, which a site may have made slow. A crash
+    in that time would make it delete a pod that the kubelet is about to restart.
+    """
+    token = held_pods.set(held := {key: pod})
+    try:
+        return await stock_poll()
+    finally:
+        held_pods.reset(token)
+        held.clear()  # a task that began meanwhile keeps a copy of the context
 
 
 def _has_stopped(server: Server, pod: PodState) -> bool:
@@ -51,15 +63,17 @@ def _has_stopped(server: Server, pod: PodState) -> bool:
 async def _poll_live_pod(
     server: Server, engine: Engine, pod: PodState, stock_poll: StockPoll
 ) -> int | None:
-    if not await _is_address_safe(server, engine, pod) or server.cached_pod(engine) != pod:
+    key = server.key
+    body = engine.objects[key]
+    if not await _is_address_safe(server, engine, pod):
         return None
-    body = engine.objects[server.key]
     is_readable = pod.is_complete or body["status"].get("phase") == "Pending"
     if pod.exit_code is not None or not is_readable:
         return None
-    address = view.saved_address(server.spawner)
-    status = await stock_poll()
-    if view.saved_address(server.spawner) != address:
+    saved = server.spawner.server
+    address = saved and (saved.ip, saved.port)
+    status = await _poll_on(stock_poll, key, body)
+    if saved and (saved.ip, saved.port) != address:
         server.has_moved = True
         update_route(server)
     return status
@@ -112,9 +126,8 @@ async def _poll_if_ended(
     # Someone else's deletion needs no help while its grace period lasts, or once that is 0.
     if pod.is_terminating and not (pod.why and pod.why.reason is Reason.NODE_LOST):
         return pod.exit_code
-    is_cached = engine.version(server.key) == (pod.uid, answer["metadata"]["resourceVersion"])
-    if is_cached and _would_stock_delete(answer):
-        return await stock_poll()
+    if _would_stock_delete(answer):
+        return await _poll_on(stock_poll, server.key, answer)
     if server.spawner.delete_stopped_pods:
         await server.spawner.stop(now=True)
     return pod.exit_code
@@ -145,8 +158,10 @@ async def note_end(server: Server, body: Object) -> PodState:
     pod = server.read(body)
     is_news = server.phase in (Phase.CHECKING, Phase.RUNNING) and server.spawner.events_enabled
     if is_news and pod.why and pod.why.reason in report.NEEDS_EVENTS:
-        with suppress(asyncio.TimeoutError):
+        try:
             await asyncio.wait_for(_read_events(server, pod.uid), EVENT_LIST_SECONDS)
+        except Exception as error:  # they only add to the reason, so the poll goes on
+            server.log(DEBUG, "Cannot read the events of %s (%s)", server.key, type(error).__name__)
         pod = server.read(body)
     server.pod = pod
     server.adopt(pod)
@@ -157,6 +172,7 @@ async def note_end(server: Server, body: Object) -> PodState:
 async def _read_events(server: Server, uid: str) -> None:
     if server.cache("events"):  # or else a list is about to show the present
         await asyncio.sleep(report.EVENT_SECONDS)
-    engine = await server.engine("events")
-    events = (engine.objects[name] for name in engine.about(server.key))
-    server.events = in_order(e for e in events if e["involvedObject"].get("uid") == uid)
+    await view.start_watching(server.spawner, "events")
+    if engine := server.cache("events"):  # a site's override may start none
+        events = (engine.objects[name] for name in engine.about(server.key))
+        server.events = in_order(e for e in events if e["involvedObject"].get("uid") == uid)

@@ -52,6 +52,11 @@ class Pool:
             return member
         return None
 
+    def working(self, key: Key) -> ResumingReflector | None:
+        """The reflector, if nobody need wait for it. Every poll asks this twice."""
+        member = self.get(key)
+        return member.reflector if member and member.reflector.engine.is_working else None
+
     def add(
         self, key: Key, reflector: ResumingReflector, has_users: Callable[[], bool], keep_last: bool
     ) -> Member:
@@ -120,7 +125,7 @@ class Member:
 
     @property
     def is_alive(self) -> bool:
-        is_running = self.reflector.engine.status.is_running
+        is_running = self.reflector.engine.is_running
         return not self._is_leaving and (is_running or not self._starting.done())
 
     @property

@@ -14,7 +14,7 @@ from ..pods.reasons import Reason, Why
 from ..pods.state import PodState, read_pod
 from ..pods.text import safe_text
 from ..runtime import shared
-from ..watch import Engine, Object, Version
+from ..watch import Engine, Object, Signal, Version
 from . import record
 from .pool import Pool, reflectors
 from .upstream import view
@@ -38,6 +38,7 @@ class Server:
         self.spawner = spawner
         self.pool = shared(Pool)
         self.stops_under_way = 0
+        self.deletion_began = Signal()
         #: As it is saved. Most servers' is never needed, so it is read only then.
         self.record: object = None
         self.reset(Phase.UNKNOWN)
@@ -86,14 +87,13 @@ class Server:
         reflector = reflectors.get(view.reflector_key(self.spawner, kind))
         return reflector.engine if reflector else None
 
-    async def engine(self, kind: str = "pods") -> Engine:
-        """Starts the reflector if need be. During an outage its cache may be unfilled."""
-        member = self.pool.get(view.reflector_key(self.spawner, kind))
-        status = member.reflector.engine.status if member else None
-        if member and status and status.is_synced and not status.refusal:
-            return member.reflector.engine
-        engine: Engine = (await view.start_watching(self.spawner, kind)).engine
-        return engine
+    async def engine(self) -> Engine:
+        """The cache of pods, started if need be. During an outage it may be unfilled."""
+        if reflector := self.pool.working(view.reflector_key(self.spawner, "pods")):
+            return reflector.engine
+        await view.start_watching(self.spawner, "pods")
+        # A site's override may have started none.
+        return self.cache() or (await view.start_usual_pod_reflector(self.spawner)).engine
 
     # Its pod
 

@@ -150,7 +150,13 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
     ) -> Any:
         if kind not in self.__scopes:  # a site's own kind
             return await super()._start_reflector(kind, reflector_class, replace, **kwargs)
-        was_running, spawn = self.__server.cache(kind), self.__active_spawn()
+        spawn, working = (
+            self.__active_spawn(),
+            self.__server.pool.working(self._get_reflector_key(kind)),
+        )
+        if working and not (spawn or replace):
+            return working
+        was_running = self.__server.cache(kind)
         reflector = await start_reflector(
             self.__server,
             kind,
@@ -185,7 +191,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
 
     async def progress(self) -> AsyncIterator[dict[str, Any]]:
         if self.show_stop_reasons and (notice := record.read(self.__server.record).notice):
-            yield {"message": notice}
+            yield {"progress": 0, "message": notice}
         is_last = self.__is_ours("progress")  # or a site's steps may follow ours
         self.__progress_readers += 1
         try:

@@ -45,8 +45,10 @@ async def stop(
     if server.phase is Phase.FAILED and server.spawner.pending == "stop":
         hurry = HURRY_AFTER_FAILURE if server.uid else HURRY
     server.stops_under_way += 1
-    stopping = asyncio.create_task(see_through())
+    stopping, deletion_began = asyncio.create_task(see_through()), server.deletion_began.next()
     try:
+        # Only a deletion goes on without us. Before it, a site's code may take any time.
+        await asyncio.wait([stopping, deletion_began], return_when=asyncio.FIRST_COMPLETED)
         if hurry and not (await asyncio.wait([stopping], timeout=hurry))[0]:
             if may_leave_early:
                 return
@@ -74,6 +76,8 @@ class Deletion:
         lasting = dict.fromkeys(PATIENCE, math.inf) | {Setback.NO_RIGHTS: retry_seconds}
         self._retries = Retries(server, key=key, patience=lasting)
         self._task = server.pool.start(self._run(timeout))
+        if key == server.key:
+            server.deletion_began.notify()
 
     async def accepted(self) -> bool:
         """Raises if the API server refuses it, or has not accepted it in time."""

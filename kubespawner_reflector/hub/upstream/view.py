@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from urllib.parse import urlparse
 
 from jupyterhub.utils import make_ssl_context, url_path_join
+from kubespawner import KubeSpawner
 
 from ...watch import Object
 
@@ -55,13 +56,13 @@ def reflector_key(spawner: Any, kind: str) -> tuple[str, str | None]:
     return key
 
 
-async def start_watching(spawner: Any, kind: str) -> Any:
-    return await getattr(spawner, f"_start_watching_{kind}")()
+async def start_watching(spawner: Any, kind: str) -> None:
+    """KubeSpawner ignores what a site's override of this returns, and how long it takes."""
+    await getattr(spawner, f"_start_watching_{kind}")()
 
 
-def saved_address(spawner: Spawner) -> tuple[str | None, int] | None:
-    saved = spawner.server
-    return (saved.ip, saved.port) if saved else None
+async def start_usual_pod_reflector(spawner: Any) -> Any:
+    return await KubeSpawner._start_watching_pods(spawner)
 
 
 def save_address(spawner: Any, pod: Object) -> bool:
