@@ -1,25 +1,22 @@
 """Spawner subclasses that were written for stock KubeSpawner keep working."""
 
 import asyncio
+import inspect
 from contextlib import suppress
 
+import kubespawner.spawner
 import pytest
 from kubernetes_asyncio.client import ApiException, V1DeleteOptions
 from kubespawner import KubeSpawner
 from kubespawner.spawner import PodReflector
-from traitlets.config import Config
 
-from kubespawner_reflector import ReflectorMixin, ResumingPodReflector, enable
-from sandbox.faults import Respond
+from kubespawner_reflector import ReflectorMixin, ResumingPodReflector
+from kubespawner_reflector.hub.upstream import waits
+from sandbox import objects
+from sandbox.faults import Delay, Respond
 from sandbox.kubelet import bind, set_running
 
-from .helpers import LISTS, begin_spawn, logged, run_pod, until
-
-
-def enabled(cls):
-    c = Config({"JupyterHub": {"spawner_class": cls}})
-    enable(c)
-    return c.JupyterHub.spawner_class
+from .helpers import LISTS, begin_spawn, enabled, key_for, key_of, logged, run_pod, until
 
 
 async def test_a_poll_that_trusts_the_cache_is_guarded(make_spawner, proxy, cluster):
@@ -166,3 +163,56 @@ async def test_a_sites_poll_may_stop_the_server_itself(make_spawner, cluster):
     spawner = make_spawner(cls=enabled(Site))
     run_pod(cluster, spawner)
     assert await spawner.poll() == 9
+
+
+async def test_a_poll_can_read_its_pod_while_a_hub_starts_onto_a_slow_list(
+    make_spawner, cluster, proxy, monkeypatch
+):
+    class Site(KubeSpawner):
+        async def poll(self):
+            assert await super().poll() is None
+            return self.pod_reflector.pods[key_for(self)]["status"]["podIP"]
+
+    monkeypatch.setattr("kubespawner_reflector.watch.engine.FIRST_LIST_PATIENCE", 0.2)
+    proxy.inject(Delay(3), verb=LISTS)
+    spawners = [make_spawner("stock", cls=Site), make_spawner("ours", cls=enabled(Site))]
+    for spawner in spawners:
+        run_pod(cluster, spawner)
+    assert await asyncio.gather(*(spawner.poll() for spawner in spawners)) == ["127.0.0.1"] * 2
+
+
+async def test_the_seam_leaves_a_plain_kubespawner_alone(make_spawner, kubelet, monkeypatch):
+    messages, original = [], waits._original
+
+    def spy(check, message, **options):
+        messages.append(message)
+        return original(check, message, **options)
+
+    monkeypatch.setattr(waits, "_original", spy)
+    plain = make_spawner("plain", cls=KubeSpawner)
+    await make_spawner(modify_pod_hook=lambda _, pod: _after(plain.start(), pod)).start()
+    await plain.stop()
+    waited = [m.split(" in ")[0] for m in messages if "did not" in m]
+    assert waited == [f"pod {key_for(plain)} did not {verb}" for verb in ("start", "disappear")]
+    assert inspect.unwrap(kubespawner.spawner.exponential_backoff) is original
+
+
+async def _after(future, result):
+    await future
+    return result
+
+
+async def test_a_hooks_event_from_before_start_is_on_the_progress_page(make_spawner, cluster):
+    spawner = make_spawner()
+    await spawner._start_watching_events()
+    spawner._spawn_pending, spawner._spawn_future = True, asyncio.Future()
+    spawner.clear_state()
+    about = objects.pod(spawner.namespace, spawner.pod_name)
+    key = key_of(cluster.create(objects.event(about, "From a hook")))
+    await until(lambda: key in spawner.event_reflector.resources)
+    starting = spawner.start()
+    async for step in spawner.progress():
+        if "From a hook" in step["message"]:
+            set_running(cluster, await until(lambda: cluster.pod(*key_for(spawner).split("/"))))
+            break
+    assert await starting
