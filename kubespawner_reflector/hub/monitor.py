@@ -89,4 +89,4 @@ def _report_trouble(server: Server, before: PodState, pod: PodState) -> None:
         report.tell(server, "crashed", pod.last_crash)
     if pod.is_node_silent and not before.is_node_silent:
         text = "The node of pod %s is not ready. Its server is kept for now."
-        server.log(WARNING, text, server.key)
+        report.later(server.log, WARNING, text, server.key)

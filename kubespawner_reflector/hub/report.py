@@ -1,11 +1,15 @@
 """Tell of each thing that happens to a server: in the log, the metrics and its record."""
 
-from logging import ERROR, WARNING
+import asyncio
+from collections.abc import Callable
+from contextvars import Context
+from logging import WARNING
 
 from prometheus_client import Counter, Gauge
 
 from ..diagnostics.metrics import metric_name
 from ..pods.reasons import Reason, Why
+from ..pods.state import PodState
 from . import record
 from .server import Phase, Server
 from .upstream import event_log, view
@@ -64,19 +68,29 @@ def stopping(server: Server) -> None:
         tell(server, "stopped", Why(Reason.STOPPED))
 
 
+def later(function: Callable[..., None], *args: object) -> None:
+    """Outside whatever is deciding the server's fate, which it then can neither fail nor delay."""
+    asyncio.get_running_loop().call_soon(function, *args, context=Context())
+
+
+def spawn_ended(server: Server, seconds: dict[str, float]) -> None:
+    kept = record.read(server.record)
+    kept.last_spawn_seconds = {name: round(spent, 2) for name, spent in seconds.items()}
+    kept.notice = ""
+    server.save(kept)
+
+
 def tell(server: Server, what: record.What, why: Why) -> None:
-    spawner, pod = server.spawner, server.pod
+    later(_tell, server, what, why, server.key, server.pod)
+
+
+def _tell(server: Server, what: record.What, why: Why, key: str, pod: PodState | None) -> None:
     is_crash = why.reason in (Reason.CRASHED, Reason.CRASH_LOOP, Reason.OUT_OF_MEMORY)
     kept = record.read(server.record)
     entry = kept.add(what, why, pod.node if pod else "", pod.last_lines if pod and is_crash else ())
     is_news = what != "crashed" and why.reason is not Reason.STOPPED
     kept.notice = f"{entry.time:%Y-%m-%d %H:%M} UTC: {server.message(why)}" if is_news else ""
-    # The Hub is about to save a death, unless it is version 4 and starting. A crowd's commits would
-    # stall the loop.
-    if what == "died" and spawner.pending != "check":
-        server.record = record.written(kept)
-    else:
-        server.save(kept)
+    server.save(kept)
     if what not in _TROUBLES:
         return
 
@@ -85,11 +99,8 @@ def tell(server: Server, what: record.What, why: Why) -> None:
     is_by_others = what == "died" and why.reason is Reason.DELETED
     detail = why.detail or ("not by this Hub" if is_by_others else "the cluster gives no details")
     text = "The server in pod %s %s (%s): %s"
-    server.log(WARNING, text, server.key, verb, entry.reason, detail)
-    names = {"username": spawner.user.name, "servername": spawner.name, "pod": server.key}
+    server.log(WARNING, text, key, verb, entry.reason, detail)
+    names = {"username": server.names[0], "servername": server.names[1], "pod": key}
     event = {"action": what, "reason": entry.reason, "details": why.detail, "node": entry.node}
-    try:
-        if log := view.hub_setting(spawner, "eventlog"):
-            event_log.emit(log, event | names)
-    except Exception:  # a poll that raises would lose the server
-        server.log(ERROR, "Cannot write to the event log", exc_info=True)
+    if log := view.hub_setting(server.spawner, "eventlog"):
+        event_log.emit(log, event | names)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import time
 from datetime import datetime
-from logging import ERROR
 from typing import Any
 
 from ..pods.endings import why_killed
@@ -17,7 +16,7 @@ from ..runtime import shared
 from ..watch import Engine, Object, Signal, Version
 from . import record
 from .pool import Pool, reflectors
-from .upstream import view
+from .upstream import database, view
 
 #: Ends each log line about a server.
 NAMES = " [user=%r server=%r node=%r]"
@@ -37,6 +36,8 @@ class Server:
     def __init__(self, spawner: view.Spawner) -> None:
         self.spawner = spawner
         self.pool = shared(Pool)
+        #: Of its user and itself. Asking the Hub for them can be a query, which can fail.
+        self.names = "", ""
         self.stops_under_way = 0
         self.deletion_began = Signal()
         #: As it is saved. Most servers' is never needed, so it is read only then.
@@ -62,6 +63,9 @@ class Server:
         #: What holds up the request under way, or has made us give up.
         self.held_up_by: Why | None = None
         self._read_from: tuple[Version, Events] | None = None
+
+    def learn_names(self) -> None:
+        self.names = self.spawner.user.name, self.spawner.name
 
     @property
     def key(self) -> str:
@@ -138,10 +142,8 @@ class Server:
     def save(self, changed: record.Record) -> None:
         """The Hub saves the state only after a start and after a stop."""
         self.record = record.written(changed)
-        try:
-            view.save_state(self.spawner, {record.KEY: self.record})
-        except Exception:
-            self.log(ERROR, "Cannot save the record of pod %s", self.key, exc_info=True)
+        saved = {record.KEY: self.record}
+        database.edit_state(self.spawner, record.KEY, lambda state: state | saved)
 
     # Words
 
@@ -158,6 +160,6 @@ class Server:
         return self.message(why)
 
     def log(self, level: int, text: str, *args: object, **options: Any) -> None:
-        names = self.spawner.user.name, self.spawner.name, self.pod.node if self.pod else ""
+        names = *self.names, self.pod.node if self.pod else ""
         text += NAMES
         self.spawner.log.log(level, text, *args, *names, **options)

@@ -23,7 +23,7 @@ from ..pods.state import PodState, Stage
 from ..pods.text import safe_text
 from ..runtime import shared
 from ..watch import Absent, Answer, Engine, Object, Signal, unmet_labels
-from . import record, report
+from . import report
 from .claim_events import ClaimEvents
 from .events import SpawnEvents
 from .server import Phase, Server
@@ -53,6 +53,7 @@ class Spawn:
     def __init__(self, server: Server, whole: asyncio.Future[Any], is_hubs: bool) -> None:
         """It lasts until `whole` is done: the Hub's spawn, or without a Hub, `start()`."""
         server.reset(Phase.STARTING)
+        server.learn_names()
         server.pool.creations.tell(server.key)
         self.is_hubs, self.is_over, self.is_called_off = is_hubs, False, False
         self.events = SpawnEvents(server.cache("events"), server.key)
@@ -297,10 +298,7 @@ class Spawn:
         self.is_called_off |= self.is_hubs and whole.cancelled()
         self._body, server.events = None, ()
         self.timeline.end(has_succeeded=not (error or whole.cancelled()))
-        kept = record.read(server.record)
-        kept.last_spawn_seconds = {name: round(s, 2) for name, s in self.timeline.seconds.items()}
-        kept.notice = ""
-        server.save(kept)
+        report.later(report.spawn_ended, server, self.timeline.seconds)
         why = why_raised(error)
         if isinstance(error, asyncio.TimeoutError) and not self._is_hubs_fault:
             why = why or self.why

@@ -105,6 +105,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         self.__spawn: Spawn | None = None
         self.__progress_readers = 0
         super().__init__(*args, **kwargs)
+        self.__server.learn_names()
         classes = {"pods": self.pod_reflector_class, "events": self.event_reflector_class}
         resolved = shared(LatestResolved).resolve(self.config, type(self), **classes)
         self.__scopes = {name: kind["watch_scope"] for name, kind in resolved.kinds.items()}

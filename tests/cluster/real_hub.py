@@ -1,7 +1,9 @@
 """A real Hub process with Zero to JupyterHub's defaults, behind the fault proxy."""
 
+import json
 import re
-from contextlib import ExitStack
+import sqlite3
+from contextlib import ExitStack, closing, contextmanager
 from urllib.parse import quote
 
 import pytest
@@ -93,6 +95,24 @@ class ChartHub(Hub):
     def metric(self, series):
         pattern = rf"^jupyterhub_reflector_{re.escape(series)} (.*)"
         return float(re.search(pattern, self.metrics(), re.MULTILINE)[1])
+
+    @contextmanager
+    def database(self):
+        path = self.directory / "jupyterhub.sqlite"
+        with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as connection:
+            yield connection
+
+    @contextmanager
+    def locked_database(self):
+        with self.database() as connection:
+            connection.execute("BEGIN EXCLUSIVE")
+            yield
+
+    def saved_states(self):
+        """By user, as the database has them."""
+        query = "SELECT users.name, spawners.state FROM spawners JOIN users ON users.id = user_id"
+        with self.database() as connection:
+            return {user: json.loads(state or "{}") for user, state in connection.execute(query)}
 
     def kill(self):
         self._hub.kill()

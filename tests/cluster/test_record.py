@@ -17,6 +17,7 @@ from sandbox.kubelet import Kubelet, bind, set_failed, set_running
 from sandbox.pod_status import set_creating, set_exited, set_restarted
 from sandbox.service import wait_for
 
+from .helpers import until
 from .real_hub import pod_of, start
 
 STATES = json.loads((Path(__file__).parents[1] / "samples/states.json").read_text())
@@ -175,7 +176,7 @@ def test_a_stop_that_a_hub_did_not_live_to_finish_is_no_death(make_hub, cluster,
     pod = start(hub, cluster, namespace, "ada")
     time.sleep(1)  # the record's times are whole seconds
     hub.api("DELETE", "users/ada/server")
-    wait_for(lambda: hub.lines("Deleting pod"), "the stop to begin")
+    wait_for(lambda: "stopped" in str(hub.saved_states()["ada"]), "the stop to be recorded")
     hub.kill()
     cluster.remove(pod)
     hub = make_hub()
@@ -202,6 +203,7 @@ async def test_a_record_that_cannot_be_read_stops_no_spawn(make_spawner, cluster
     spawner.load_state(spawner.get_state() | {record.KEY: saved})
     with Kubelet(cluster, namespace=namespace):
         assert await spawner.start()
+    await until(lambda: spawner.get_state().get(record.KEY, saved) != saved)
     assert spawner.get_state()[record.KEY]["version"] == 1
 
 

@@ -99,17 +99,6 @@ def hub_setting(spawner: Spawner, name: str) -> Any:
     return getattr(spawner.user, "settings", {}).get(name)
 
 
-def save_state(spawner: Any, changes: Object) -> None:
-    """Never alone: KubeSpawner reads a state that lacks its own keys as version 6's."""
-    if saved := spawner.orm_spawner:
-        try:
-            saved.state = (saved.state or spawner.get_state()) | changes
-            spawner.user.db.commit()
-        except Exception:
-            spawner.user.db.rollback()  # the Hub's requests share this session
-            raise
-
-
 async def update_route(spawner: Any) -> None:
     """Otherwise the proxy keeps the old address until the Hub next checks all its routes."""
     await spawner.user.settings["proxy"].add_user(spawner.user, spawner.name)

@@ -1,0 +1,121 @@
+"""Write to the Hub's database between its own saves, without ever being in its way.
+
+All the Hub's requests share one session. A commit there blocks the event loop, and one that fails
+expires every object, so that even `user.name` becomes a query. So we only tell that session what
+the rows now hold, and write them from a thread, in batches, on a connection of our own.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+from jupyterhub import orm
+from sqlalchemy import Text, inspect, select, type_coerce, update
+from sqlalchemy.orm.attributes import set_committed_value
+from traitlets.log import get_logger
+
+from ...runtime import shared
+from ...watch import Backoff, Object, Tasks
+
+BATCH_SECONDS = 0.25
+FIRST_RETRY, LONGEST_RETRY = 1.0, 30.0
+
+#: Takes a connection, and the id of the row.
+Write = Callable[[Any, int], None]
+
+
+def edit_state(spawner: Any, topic: Hashable, edit: Callable[[Object], Object]) -> None:
+    """`edit` gives the new state for the saved one. It replaces a waiting edit of that topic."""
+    if not _is_saved(row := spawner.orm_spawner):
+        return
+    loaded = inspect(row).dict
+    # Never our keys alone: KubeSpawner reads a state that lacks its own as version 6's.
+    known = loaded.get("state") or spawner.get_state()
+    if "state" in loaded:
+        set_committed_value(row, "state", edit(known))
+
+    def write(connection: Any, row_id: int) -> None:
+        is_row = orm.Spawner.id == row_id
+        # Take the lock first, or we could undo a save of the Hub's. SQLite has no FOR UPDATE.
+        connection.execute(update(orm.Spawner).where(is_row).values(state=orm.Spawner.state))
+        saved = connection.scalar(select(orm.Spawner.state).where(is_row))
+        connection.execute(update(orm.Spawner).where(is_row).values(state=edit(saved or known)))
+
+    shared(Writer).add(row, topic, write)
+
+
+def set_address(address: Any, **values: object) -> None:
+    """`address` is a spawner's `server`."""
+    if _is_saved(row := address.orm_server):
+        for name, value in values.items():
+            set_committed_value(row, name, value)
+        is_same_server = orm.Server.base_url == address.base_url  # SQLite uses an id again
+
+        def write(connection: Any, row_id: int) -> None:
+            is_row = orm.Server.id == row_id
+            connection.execute(update(orm.Server).where(is_row, is_same_server).values(**values))
+
+        shared(Writer).add(row, "address", write)
+    for name, value in values.items():
+        setattr(address, name, value)
+
+
+def rows_with_state_key(db: Any, key: str) -> list[Any]:
+    return list(db.query(orm.Spawner).filter(type_coerce(orm.Spawner.state, Text).contains(key)))
+
+
+def _is_saved(row: Any) -> bool:
+    """Not without a Hub, and not once its user or server has been deleted."""
+    return isinstance(row, orm.Base) and bool(inspect(row).persistent)
+
+
+class Writer:
+    def __init__(self) -> None:
+        self._waiting: dict[tuple[Any, Hashable], Write] = {}
+        self._tasks = Tasks()
+        self._is_writing = False
+        self._backoff = Backoff(FIRST_RETRY, LONGEST_RETRY, random.Random())
+
+    def add(self, row: Any, topic: Hashable, write: Write) -> None:
+        self._waiting[row, topic] = write
+        if not self._is_writing:
+            self._is_writing = True
+            self._tasks.start(self._write_all())
+
+    async def _write_all(self) -> None:
+        while self._waiting:
+            batch, self._waiting = self._waiting, {}
+            try:
+                await _write([(row, write) for (row, _), write in batch.items() if _is_saved(row)])
+            except Exception as error:
+                self._waiting = batch | self._waiting
+                delay = self._backoff.next_delay(time.monotonic())
+                # SQLAlchemy's own message would quote the state, which may hold a site's secrets.
+                cause = getattr(error, "orig", None) or type(error).__name__
+                text = "Cannot save the state of %d server(s) (%s). Trying again in %.0f s."
+                get_logger().warning(text, len(batch), cause, delay)
+                await asyncio.sleep(delay)
+            else:
+                await asyncio.sleep(BATCH_SECONDS)
+        self._is_writing = False
+
+
+async def _write(batch: list[tuple[Any, Write]]) -> None:
+    if not batch:
+        return
+    engine = inspect(batch[0][0]).session.get_bind()
+    writes = [(write, inspect(row).identity[0]) for row, write in batch]
+    if engine.name == "sqlite" and engine.url.database in (None, "", ":memory:"):
+        _commit(engine, writes)  # no other thread can see it, and nothing can lock it
+    else:
+        await asyncio.to_thread(_commit, engine, writes)
+
+
+def _commit(engine: Any, writes: Iterable[tuple[Write, int]]) -> None:
+    with engine.begin() as connection:
+        for write, row_id in writes:
+            write(connection, row_id)
