@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from logging import DEBUG, ERROR
+from logging import DEBUG, ERROR, INFO
 
 from ..kinds import held_pods, in_order
 from ..pods.fields import state_of
@@ -27,8 +27,8 @@ StockPoll = Callable[[], Awaitable[int | None]]
 
 async def poll(server: Server, stock_poll: StockPoll) -> int | None:
     spawner = server.spawner
-    if spawner.pending == "check" and server.phase is Phase.UNKNOWN:
-        server.phase = Phase.CHECKING
+    if spawner.pending == "check":
+        server.begin_check()
     if server.phase is Phase.ENDED and spawner.ready and not server.why_ended:
         server.phase = Phase.RUNNING  # the Hub began to stop it, and gave up
     engine = await server.engine()
@@ -70,6 +70,8 @@ async def _poll_live_pod(
     is_readable = pod.is_complete or body["status"].get("phase") == "Pending"
     if pod.exit_code is not None or not is_readable:
         return None
+    if server.phase is Phase.CHECKING:
+        _save_new_address(server, pod, body)
     saved = server.spawner.server
     address = saved and (saved.ip, saved.port)
     status = await _poll_on(stock_poll, key, body)
@@ -79,9 +81,18 @@ async def _poll_live_pod(
     return status
 
 
+def _save_new_address(server: Server, pod: PodState, body: Object) -> None:
+    """KubeSpawner's `poll` would commit it, and a starting Hub takes a failure for a death."""
+    spawner = server.spawner
+    may_differ = view.may_have_other_address(spawner, pod.ip) and spawner.is_pod_running(body)
+    if may_differ and view.save_address(spawner, body):
+        server.has_moved = True
+        server.log(INFO, "Pod %s has a new address, %s", server.key, spawner.server.host)
+
+
 async def _is_address_safe(server: Server, engine: Engine, cached: PodState) -> bool:
     """KubeSpawner's `poll` saves the cached pod's address, which may be an earlier pod's."""
-    if server.phase is Phase.CHECKING:  # the first list is consistent, and newer than any pod
+    if server.awaits_inherited_pod:  # the first list is consistent, and newer than any pod
         server.adopt(cached)
     if (server.uid, server.ip) == (cached.uid, cached.ip):
         return True

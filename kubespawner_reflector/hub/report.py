@@ -49,7 +49,7 @@ def ended(server: Server, why: Why) -> None:
     server.phase = Phase.ENDED
     if phase is Phase.CHECKING and record.read(server.record).has_ended_since(server.started):
         return  # the last Hub was stopping it, but did not live to forget it
-    if phase is Phase.RUNNING or server.has_address:
+    if phase is Phase.RUNNING or not server.was_starting:
         tell(server, "died", why)
     else:
         cut_short = Why(Reason.HUB_ERROR, "the Hub was restarted during the spawn")

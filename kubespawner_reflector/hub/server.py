@@ -58,11 +58,20 @@ class Server:
         self.events: Events = ()
         #: What a poll found when it called the server stopped.
         self.why_ended: Why | None = None
+        #: Whether the last Hub ended before this server's spawn did.
+        self.was_starting = False
+        #: Whether an earlier Hub made its pod, and we have yet to see that.
+        self.awaits_inherited_pod = False
         #: Whether the proxy has yet to hear of a new address.
         self.has_moved = False
         #: What holds up the request under way, or has made us give up.
         self.held_up_by: Why | None = None
         self._read_from: tuple[Version, Events] | None = None
+
+    def begin_check(self) -> None:
+        if self.phase is Phase.UNKNOWN:
+            self.phase, self.was_starting = Phase.CHECKING, not self.has_address
+            self.awaits_inherited_pod = True
 
     def learn_names(self) -> None:
         self.names = self.spawner.user.name, self.spawner.name
@@ -114,7 +123,7 @@ class Server:
         return self.pod
 
     def adopt(self, pod: PodState) -> None:
-        self.uid, self.ip = pod.uid, pod.ip
+        self.uid, self.ip, self.awaits_inherited_pod = pod.uid, pod.ip, False
 
     def note_creation(self, key: str, uid: str | None) -> None:
         """Without a uid, a pod is about to be made. That voids what was decided about its name."""

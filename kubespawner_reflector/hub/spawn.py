@@ -123,9 +123,9 @@ class Spawn:
             return result
         raise _Lost(await self._why_lost_in_full() or self.why or Why(Reason.SLOW, message))
 
-    async def watch_http_check(self, check: Awaitable[Any]) -> Any:
+    async def watch_http_check(self, check: Callable[[], Awaitable[Any]]) -> Any:
         """The Hub would go on waiting for an answer from a pod that is lost."""
-        self._is_in_http_check, answer = True, asyncio.ensure_future(check)
+        self._is_in_http_check, answer = True, asyncio.ensure_future(check())
         answer.add_done_callback(lambda _: self._changed.notify())
         try:
             if not await self._until(answer.done, math.inf):

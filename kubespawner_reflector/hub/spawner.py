@@ -24,7 +24,7 @@ from ..runtime import first_time, shared
 from ..watch import Object
 from . import notices, pool, record, report
 from .announce import announce
-from .check import until_address_is_known
+from .check import prepare_check
 from .config import LatestResolved
 from .create import create_pod, require_followable
 from .events import made_safe
@@ -37,9 +37,9 @@ from .retries import Retries
 from .server import Phase, Server
 from .spawn import Spawn
 from .stop import Deletion, stop
-from .upstream import api, claims, view
+from .upstream import api, claims, http_check, view
 from .upstream.compatibility import require_compatible_kubespawner
-from .upstream.spawn_errors import hubs_spawn, shadow_http_check
+from .upstream.spawn_errors import hubs_spawn
 
 
 class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
@@ -248,7 +248,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         """In a spawn, the Hub calls this between `start()` and its HTTP check."""
         super().start_polling()
         if (spawn := self.__active_spawn()) and spawn.is_hubs:
-            shadow_http_check(self, spawn.watch_http_check)
+            http_check.replace(self, spawn.watch_http_check)
 
     # Each request is retried through an outage.
 
@@ -312,10 +312,10 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
     # Running
 
     async def get_url(self) -> Any:
-        """A starting Hub deletes the pod if nothing answers at this address."""
+        """A starting Hub calls this just before its HTTP check."""
         if self.pending == "check":
-            self.__server.phase = Phase.CHECKING
-            await until_address_is_known(self.__server)
+            self.__server.begin_check()
+            await prepare_check(self.__server)
         return await super().get_url()
 
     def add_poll_callback(self, callback: Any, *args: Any, **kwargs: Any) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kubernetes_asyncio.client import ApiException
@@ -60,18 +59,6 @@ def hubs_spawn(spawner: Any) -> asyncio.Future[Any] | None:
     """The Hub's whole spawn, from its hooks to its HTTP check or its clean-up."""
     future: asyncio.Future[Any] | None = spawner._spawn_future
     return future if future and not future.done() and spawner.pending == "spawn" else None
-
-
-def shadow_http_check(spawner: Any, wrapper: Callable[[Awaitable[Any]], Awaitable[Any]]) -> None:
-    """The check has no hook, so we shadow it on the object that the Hub made for this spawn."""
-    address = spawner.server
-
-    def wait_up(*args: Any, **kwargs: Any) -> Awaitable[Any]:
-        del address.wait_up
-        return wrapper(address.wait_up(*args, **kwargs))
-
-    if address:
-        address.wait_up = wait_up
 
 
 class FailureCount:

@@ -9,10 +9,11 @@ from logging import Logger
 from typing import Any, Protocol
 from urllib.parse import urlparse
 
-from jupyterhub.utils import make_ssl_context, url_path_join
+from jupyterhub.utils import url_path_join
 from kubespawner import KubeSpawner
 
 from ...watch import Object
+from . import database
 
 
 class Spawner(Protocol):
@@ -27,6 +28,7 @@ class Spawner(Protocol):
     namespace: str
     pod_name: str
     start_timeout: float
+    http_timeout: float
     k8s_api_request_timeout: int
     k8s_api_request_retry_timeout: float
     delete_stopped_pods: bool
@@ -45,6 +47,8 @@ class Spawner(Protocol):
 
     @property
     def ready(self) -> bool: ...
+
+    def is_pod_running(self, pod: Object) -> bool: ...
 
     async def poll_and_notify(self) -> int | None: ...
 
@@ -65,22 +69,22 @@ async def start_usual_pod_reflector(spawner: Any) -> Any:
     return await KubeSpawner._start_watching_pods(spawner)
 
 
+def may_have_other_address(spawner: Any, pod_ip: str | None) -> bool:
+    saved = spawner.server
+    if not saved or saved.ip == pod_ip:
+        return False
+    is_reached_by_name = spawner.services_enabled or spawner.internal_ssl or spawner.pod_connect_ip
+    return not (saved.ip and is_reached_by_name)
+
+
 def save_address(spawner: Any, pod: Object) -> bool:
     """Returns whether it is a new one."""
     url, saved = urlparse(spawner._get_pod_url(pod)), spawner.server
-    address = url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
-    if address == (saved.proto, saved.ip, saved.port):
+    port = url.port or (443 if url.scheme == "https" else 80)
+    if (url.scheme, url.hostname, port) == (saved.proto, saved.ip, saved.port):
         return False
-    saved.proto, saved.ip, saved.port = address
-    spawner.user.db.commit()
+    database.set_address(saved, proto=url.scheme, ip=url.hostname, port=port)
     return True
-
-
-async def knock(spawner: Any, timeout: float) -> None:
-    """As the Hub's own check does."""
-    key, cert, ca = (spawner.user.settings.get(f"internal_ssl_{n}") for n in ("key", "cert", "ca"))
-    context = make_ssl_context(key, cert, cafile=ca)
-    await spawner.server.wait_up(http=True, timeout=timeout, ssl_context=context)
 
 
 @contextmanager
