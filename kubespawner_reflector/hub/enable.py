@@ -12,7 +12,7 @@ from traitlets.log import get_logger
 from .announce import announce
 from .config import find_subclass, resolve, setting
 from .large_hub import enable_large_hub
-from .scout import watch_once_the_hub_is_up
+from .scout import begin_once_the_hub_is_up
 from .spawner import ReflectorSpawner
 from .upstream.compatibility import require_compatible_kubespawner
 
@@ -30,7 +30,7 @@ def enable(c: Config) -> None:
     announce(get_logger(), resolve(c, spawner_class), user_namespaces, events_enabled)
     c.JupyterHub.spawner_class = spawner_class
     enable_large_hub(c)
-    watch_once_the_hub_is_up()
+    begin_once_the_hub_is_up(ReflectorSpawner)
 
 
 def named_spawner(c: Config) -> type:

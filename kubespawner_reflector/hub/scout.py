@@ -1,4 +1,4 @@
-"""Watch pods from the Hub's start, also if it has no server to poll: any pod is then an orphan."""
+"""Look after the pods that no running server leads us to, from the Hub's start."""
 
 import asyncio
 from contextlib import suppress
@@ -8,26 +8,34 @@ from typing import Any
 from jupyterhub.app import JupyterHub
 
 from ..runtime import first_time, shared
+from . import unfinished
 from .pool import Pool, reflectors
-from .spawner import ReflectorSpawner
-from .upstream import view
+from .upstream import database, view
 
 STAND_IN = "kubespawner-reflector"
 LOOK_SECONDS = 0.2
 
 
-def watch_once_the_hub_is_up() -> None:
+def begin_once_the_hub_is_up(plugin: type) -> None:
     """A Hub loads its config on its running loop. Anyone else who loads it starts nothing."""
     if JupyterHub.initialized() and not JupyterHub.instance().subapp and first_time("scout"):
         with suppress(RuntimeError):  # no loop
-            _wait_for(JupyterHub.instance())
+            _wait_for(JupyterHub.instance(), plugin)
 
 
-def _wait_for(app: Any) -> None:
+def _wait_for(app: Any, plugin: type) -> None:
     if not getattr(app, "http_server", None):
-        asyncio.get_running_loop().call_later(LOOK_SECONDS, _wait_for, app)
-    elif issubclass(app.spawner_class, ReflectorSpawner) and not reflectors:
-        shared(Pool).start(_watch(app))
+        asyncio.get_running_loop().call_later(LOOK_SECONDS, _wait_for, app, plugin)
+    elif issubclass(app.spawner_class, plugin):
+        if not reflectors:  # with no server, any pod is an orphan
+            shared(Pool).start(_watch(app))
+        _resume_deletions(app)
+
+
+def _resume_deletions(app: Any) -> None:
+    """A spawner does so as it loads its state, but the Hub makes none for a stopped server."""
+    for row in database.rows_with_state_key(app.db, unfinished.KEY):
+        app.users[row.user].spawners[row.name]
 
 
 async def _watch(app: Any) -> None:

@@ -16,6 +16,7 @@ from ..runtime import shared
 from ..watch import Engine, Object, Signal, Version
 from . import record
 from .pool import Pool, reflectors
+from .unfinished import Order
 from .upstream import database, view
 
 #: Ends each log line about a server.
@@ -39,6 +40,8 @@ class Server:
         #: Of its user and itself. Asking the Hub for them can be a query, which can fail.
         self.names = "", ""
         self.stops_under_way = 0
+        #: The deletions that are under way.
+        self.orders: list[Order] = []
         self.deletion_began = Signal()
         #: As it is saved. Most servers' is never needed, so it is read only then.
         self.record: object = None

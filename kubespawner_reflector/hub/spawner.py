@@ -11,7 +11,9 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
+from datetime import datetime, timezone
 from functools import partial
+from logging import INFO
 from typing import Any
 
 from kubespawner import KubeSpawner
@@ -22,7 +24,7 @@ from ..kinds import ResumingEventReflector, ResumingPodReflector
 from ..pods.reasons import LIMIT_NAMES, Reason
 from ..runtime import first_time, shared
 from ..watch import Object
-from . import notices, pool, record, report
+from . import notices, pool, record, report, scout, unfinished
 from .announce import announce
 from .check import prepare_check
 from .config import LatestResolved
@@ -36,7 +38,7 @@ from .reflectors import start_reflector
 from .retries import Retries
 from .server import Phase, Server
 from .spawn import Spawn
-from .stop import Deletion, stop
+from .stop import Deletion, Send, stop
 from .upstream import api, claims, http_check, view
 from .upstream.compatibility import require_compatible_kubespawner
 from .upstream.spawn_errors import hubs_spawn
@@ -112,6 +114,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         shared(Orphans).register(self.__server)
         if first_time(type(self)):
             announce(self.log, resolved, self.enable_user_namespaces, self.events_enabled)
+            scout.begin_once_the_hub_is_up(ReflectorSpawner)
         pages = view.hub_setting(self, "jinja2_env")
         if pages and self.show_stop_reasons and first_time("pages"):
             notices.add_to_pages(pages)
@@ -363,14 +366,34 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
     async def _make_delete_pod_request(
         self, pod_name: str, delete_options: Any, grace_seconds: int, request_timeout: int
     ) -> bool:
-        request, options = super()._make_delete_pod_request, view.as_object(self, delete_options)
+        key = f"{self.namespace}/{pod_name}"
+        uid = self.__server.uid if key == self.__server.key else None
+        order = unfinished.Order(key, uid, datetime.now(timezone.utc), grace_seconds)
+        send = self.__sender(order, view.as_object(self, delete_options))
+        return await Deletion(self.__server, order, send, False, request_timeout).accepted()
+
+    def __sender(self, order: unfinished.Order, options: Object) -> Send:
+        request, name = super()._make_delete_pod_request, order.key.partition("/")[2]
 
         def send(preconditions: Object, timeout: int) -> Any:
             both = {"preconditions": preconditions | options.get("preconditions", {})}
-            return request(pod_name, options | both, grace_seconds, timeout)
+            return request(name, options | both, order.grace_seconds, timeout)
 
-        key = f"{self.namespace}/{pod_name}"
-        return await Deletion(self.__server, key, send, request_timeout).accepted()
+        return send
+
+    def __resume_deletions(self, state: Object) -> None:
+        for order in unfinished.read(state):
+            # Without a uid, the order could hit the pod of a server that has started since.
+            if order not in self.__server.orders and (order.uid or not self.server):
+                send = self.__sender(order, {"gracePeriodSeconds": order.grace_seconds})
+                Deletion(self.__server, order, send, True, self.k8s_api_request_timeout)
+
+    async def delete_forever(self) -> None:
+        if self.delete_pvc and claims.is_everybodys(self):
+            text = "Not deleting the claim %s, which all users share: its template names no user."
+            self.__server.log(INFO, text, self.pvc_name)
+        else:
+            await super().delete_forever()
 
     # Saved state
 
@@ -389,11 +412,12 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
             del state["kubespawner_version"]
         if self.__server.record:
             state[record.KEY] = self.__server.record
-        return state
+        return unfinished.with_orders(state, self.__server.orders)
 
     def load_state(self, state: dict[str, Any]) -> None:
         super().load_state(state)
         self.__server.record = state.get(record.KEY)
+        self.__resume_deletions(state)
 
     def clear_state(self) -> None:
         """The Hub calls this after a stop, and as a spawn begins, before any hook."""

@@ -18,10 +18,12 @@ from logging import ERROR, INFO, WARNING
 from ..pods.reasons import Reason
 from ..pods.state import read_pod
 from ..watch import Absent, Cause, Failure, Listener, Object, RequestFailed
+from . import report
 from .retries import PATIENCE, Retries
 from .server import Phase, Server
 from .setbacks import Setback
-from .upstream import api, waits
+from .unfinished import Order, without
+from .upstream import api, database, waits
 from .upstream.spawn_errors import StillThere, why_raised
 
 # A user sees why their spawn failed only when its stop is over, and the Hub hears of a death only
@@ -65,11 +67,15 @@ def _is_in_outage(server: Server) -> bool:
 
 
 class Deletion:
-    def __init__(self, server: Server, key: str, send: Send, timeout: int) -> None:
-        self._server, self._key, self._send = server, key, send
-        #: None until we have found the pod, if the server knows of none.
-        self._uid = server.uid if key == server.key else None
-        self._trusts_cache, self._is_late = True, False
+    def __init__(
+        self, server: Server, order: Order, send: Send, is_resumed: bool, timeout: int
+    ) -> None:
+        self._server, self._order, self._send = server, order, send
+        key = self._key = order.key
+        #: None until we have found the pod, if the order names none.
+        self._uid = order.uid
+        self._trusts_cache, self._is_resumed, self._is_late = True, is_resumed, is_resumed
+        server.orders.append(order)
         retry_seconds = server.spawner.k8s_api_request_retry_timeout
         self._patience = max(server.spawner.start_timeout, retry_seconds)
         # Whoever asked may be gone by then, but the pod must go.
@@ -111,13 +117,22 @@ class Deletion:
             # The Hub may not log what `stop()` raises.
             why = raised.detail if (raised := why_raised(error)) else type(error).__name__
             log(ERROR, "Gave up deleting pod %s (%s). Delete it by hand.", self._key, why)
+            self._finish()
             if not self._is_late:
                 raise
         else:
-            if loop.time() >= warning.when():
+            self._finish()
+            if self._is_resumed or loop.time() >= warning.when():
                 log(INFO, "Deleted pod %s, now that the API server allows it.", self._key)
         finally:
             warning.cancel()
+
+    def _finish(self) -> None:
+        """Not when the Hub's end cancels us: it then saves the order, for the next Hub."""
+        order = self._order
+        self._server.orders.remove(order)
+        if self._is_late:  # so the Hub may have saved it
+            report.later(database.edit_state, self._server.spawner, order, partial(without, order))
 
     async def _attempt(self, respawn: Listener, timeout: int) -> bool:
         engine = await self._server.engine()
@@ -134,6 +149,8 @@ class Deletion:
 
         if self._uid is None:
             if respawn.heard:  # that spawn deals with any earlier pod itself
+                return True
+            if pod and self._is_resumed and self._order.predates(pod):  # as in a restored database
                 return True
             self._uid = pod["metadata"]["uid"] if pod else None
         if self._key == self._server.key:

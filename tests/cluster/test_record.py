@@ -190,9 +190,10 @@ async def test_saved_state_loads_whole(make_spawner, name, options):
     spawner, stock = make_spawner(**options), make_spawner(cls=KubeSpawner)
     for each in (spawner, stock):
         each.load_state(STATES[name])
-    kept = {} if options else {k: v for k, v in STATES[name].items() if k == record.KEY}
+    kept = {} if options else {k: v for k, v in STATES[name].items() if k.startswith(record.KEY)}
     assert spawner.get_state() == stock.get_state() | kept
-    assert all(record.written(record.read(saved)) == saved for saved in kept.values())
+    if saved := kept.get(record.KEY):
+        assert record.written(record.read(saved)) == saved
 
 
 @pytest.mark.parametrize(

@@ -238,3 +238,28 @@ async def test_a_server_that_ran_through_the_upgrade_keeps_its_claim(
     await again.start()
     assert (claims(cluster, namespace) == ["claim-a-2eb"]) is not is_stock
     assert again.get_state()["kubespawner_version"]
+
+
+def test_deleting_a_user_keeps_the_claim_that_holds_all_homes(make_hub, proxy, cluster, namespace):
+    hub = make_hub("c.KubeSpawner.pvc_name_template = 'homes'")
+    start(hub, cluster, namespace, "ada", delete_grace_period=0)
+    hub.api("DELETE", "users/ada")
+    assert proxy.seen("delete", "persistentvolumeclaims") == []
+    assert hub.lines("Not deleting the claim homes")
+
+
+@pytest.mark.parametrize(
+    ("template", "namespaces", "is_kept"),
+    [
+        ("homes-{hubnamespace}", None, True),
+        ("homes--{servername}", None, True),
+        ("home-{username}", None, False),
+        ("home-{unescaped_username:.8}", None, False),
+        ("home", "{hubnamespace}-{username}", False),
+        ("home", "students", True),
+    ],
+)
+async def test_which_claims_are_everybodys(make_spawner, proxy, template, namespaces, is_kept):
+    options = {"enable_user_namespaces": True, "user_namespace_template": namespaces}
+    await make_spawner(pvc_name_template=template, **options if namespaces else {}).delete_forever()
+    assert len(proxy.seen("delete")) == (0 if is_kept else 1)

@@ -1,11 +1,26 @@
-"""Two ways in which KubeSpawner 7.1 loses track of a user's home."""
+"""The ways in which KubeSpawner 7.1 loses a user's home, or track of it."""
 
 from __future__ import annotations
 
 import asyncio
+from string import Formatter
 from typing import Any
 
 from kubernetes_asyncio.client import ApiException
+
+# Any other field of a template tells users apart, or is a site's own and may do so.
+_SAME_FOR_ALL_USERS = {"hubnamespace", "namespace"} | {
+    f"{spelling}servername" for spelling in ("", "safe_", "escaped_", "unescaped_")
+}
+
+
+def is_everybodys(spawner: Any) -> bool:
+    """It deletes a claim together with its user, even one that holds the homes of all."""
+    templates = [spawner.pvc_name_template]
+    if spawner.enable_user_namespaces:
+        templates.append(spawner.user_namespace_template)
+    fields = {field for text in templates for _, field, _, _ in Formatter().parse(text) if field}
+    return fields <= _SAME_FOR_ALL_USERS
 
 
 def is_remembered(spawner: Any) -> bool:

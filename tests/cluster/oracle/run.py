@@ -164,6 +164,14 @@ async def lives(run):
     run.note_objects()
 
 
+async def has_its_user_deleted(run):
+    await run.start()
+    await run.stop()
+    await run.do("delete", run.spawner.delete_forever)
+    claims = run.cluster.get(f"/api/v1/namespaces/{run.namespace}/persistentvolumeclaims")["items"]
+    run.note("keeps its claim", any("deletionTimestamp" not in c["metadata"] for c in claims))
+
+
 async def ends(run, end=set_terminated, code=127):
     await run.start()
     run.spawner.poll_and_notify = nothing  # only our own polls, on both

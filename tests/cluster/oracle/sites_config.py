@@ -19,6 +19,7 @@ from tests.cluster.oracle.run import (
     crashes,
     crashes_during_a_poll,
     ends,
+    has_its_user_deleted,
     is_watched_as_it_starts,
     lives,
     quits,
@@ -360,6 +361,20 @@ class CrashesWhileWatchingPodsIsSlow(KubeSpawner):
             # As the rest of the Hub would, so in none of this poll's context.
             await Context().run(asyncio.create_task, self.meanwhile.pop()())
         return await super()._start_watching_pods(replace)
+
+
+@pattern(
+    **WITH_A_CLAIM,
+    pvc_name_template="homes",
+    drive=has_its_user_deleted,
+    differs=Difference(
+        "A claim that all users share",
+        stock=["delete: keeps its claim = False"],
+        plugin=["delete: keeps its claim = True"],
+    ),
+)
+class HasAllHomesOnOneClaim(KubeSpawner):
+    pass
 
 
 @pattern(
