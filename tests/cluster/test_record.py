@@ -79,7 +79,7 @@ def test_a_user_and_the_help_desk_learn_why(make_hub, cluster, namespace):
     wait_until_stopped(hub, "ada")
     wait_for(lambda: hub.lines("failed to start (rejected)"), "the spawn to be over")
 
-    hub.kill()
+    hub.stop()
     logged = {"exitCode": 137, "reason": "OOMKilled", "message": "loading\nkey is hunter2&hunter2"}
     status = pods["cy"]["status"]["containerStatuses"][0] | {"state": {"terminated": logged}}
     ended = {"phase": "Failed", "containerStatuses": [status | {"ready": False}]}

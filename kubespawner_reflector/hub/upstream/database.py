@@ -87,21 +87,29 @@ class Writer:
             self._tasks.start(self._write_all())
 
     async def _write_all(self) -> None:
-        while self._waiting:
-            batch, self._waiting = self._waiting, {}
-            try:
-                await _write([(row, write) for (row, _), write in batch.items() if _is_saved(row)])
-            except Exception as error:
-                self._waiting = batch | self._waiting
-                delay = self._backoff.next_delay(time.monotonic())
-                # SQLAlchemy's own message would quote the state, which may hold a site's secrets.
-                cause = getattr(error, "orig", None) or type(error).__name__
-                text = "Cannot save the state of %d server(s) (%s). Trying again in %.0f s."
-                get_logger().warning(text, len(batch), cause, delay)
-                await asyncio.sleep(delay)
-            else:
-                await asyncio.sleep(BATCH_SECONDS)
-        self._is_writing = False
+        try:
+            while self._waiting:
+                await asyncio.sleep(await self._write_batch())
+        except asyncio.CancelledError:  # the Hub is ending, and waits for us
+            await self._write_batch()
+            raise
+        finally:
+            self._is_writing = False
+
+    async def _write_batch(self) -> float:
+        """Returns how long to wait before the next."""
+        batch, self._waiting = self._waiting, {}
+        try:
+            await _write([(row, write) for (row, _), write in batch.items() if _is_saved(row)])
+        except Exception as error:
+            self._waiting = batch | self._waiting
+            delay = self._backoff.next_delay(time.monotonic())
+            # SQLAlchemy's own message would quote the state, which may hold a site's secrets.
+            cause = getattr(error, "orig", None) or type(error).__name__
+            text = "Cannot save the state of %d server(s) (%s). Trying again in %.0f s."
+            get_logger().warning(text, len(batch), cause, delay)
+            return delay
+        return BATCH_SECONDS
 
 
 async def _write(batch: list[tuple[Any, Write]]) -> None:
