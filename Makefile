@@ -5,7 +5,7 @@ ARGS ?=
 # Tests differ a hundredfold in length, so a worker that runs out takes over others' tests.
 PARALLEL := -n 3 --dist worksteal
 
-.PHONY: demo test lint test-oldest chaos e2e recordings bench dist clean
+.PHONY: demo test lint test-oldest test-chart test-upstream chaos e2e recordings bench dist clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python -m sandbox.demo $(ARGS)
@@ -21,9 +21,13 @@ lint: $(VENV)/has-lint
 	$(BIN)/lint-imports
 	"$$($(BIN)/python -m sandbox.binaries actionlint | tail -n 1)" .github/workflows/*.yaml
 
-# With the lowest version that we allow of each dependency.
-test-oldest: .venv-oldest/ready
-	.venv-oldest/bin/pytest $(PARALLEL) -m "not slow" $(ARGS)
+# With the lowest version that we allow of each dependency, or with those of the chart's Hub image.
+test-oldest test-chart: test-%: .venv-%/ready
+	.venv-$*/bin/pytest $(PARALLEL) -m "not slow" $(ARGS)
+
+# KubeSpawner's own tests of its spawner. Its sdist has none, so they come from its repository.
+test-upstream: $(VENV)/has-test
+	$(BIN)/python -m tests.upstream $(ARGS)
 
 chaos: $(VENV)/has-test
 	$(BIN)/pytest tests/cluster/test_chaos.py tests/cluster/test_hub_chaos.py -s --timeout=0 --chaos-seconds=600 $(ARGS)
@@ -44,7 +48,7 @@ dist: $(VENV)/has-dist
 	$(BIN)/twine check --strict dist/*
 
 clean:
-	rm -rf $(VENV) .venv-oldest dist
+	rm -rf $(VENV) .venv-oldest .venv-chart dist
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -53,7 +57,7 @@ $(VENV)/has-%: pyproject.toml kubespawner_reflector/__about__.py | $(BIN)/pip
 	$(BIN)/pip install --editable '.[$*]'
 	touch $@
 
-.venv-oldest/ready: pyproject.toml tests/oldest.txt
-	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install --editable '.[test]' --constraint tests/oldest.txt
+.venv-oldest/ready .venv-chart/ready: .venv-%/ready: pyproject.toml tests/%.txt
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --editable '.[test]' --constraint tests/$*.txt
 	touch $@

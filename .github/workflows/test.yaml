@@ -11,7 +11,7 @@ permissions:
 jobs:
   sandbox:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7
@@ -23,7 +23,8 @@ jobs:
           path: ~/.cache/kubespawner-reflector
           key: sandbox-${{ runner.os }}-${{ hashFiles('sandbox/binaries.py') }}
       - run: .ci/run
-      - run: make test-oldest # The whole of it.
+      - run: make test-chart test-oldest # The whole of each.
+      - run: make test-upstream
 
   kind:
     runs-on: ubuntu-24.04 # It comes with Docker.

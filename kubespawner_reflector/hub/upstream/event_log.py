@@ -1,5 +1,6 @@
 """JupyterHub's event log: jupyter_telemetry in version 4, and jupyter_events from 5."""
 
+from importlib.metadata import version
 from typing import Any
 
 from ...runtime import first_time
@@ -24,14 +25,16 @@ SCHEMA = {
     "required": list(_FIELDS),
     "properties": {name: {"type": "string", "description": text} for name, text in _FIELDS.items()},
 }
+_WITH_INTEGER_VERSION = SCHEMA | {"version": 1}
 
 
 def emit(log: Any, event: dict[str, str]) -> None:
     if hasattr(log, "register_event_schema"):
         if first_time(SCHEMA_ID):
-            log.register_event_schema(SCHEMA)
+            release = tuple(map(int, version("jupyter_events").split(".")[:2]))
+            log.register_event_schema(SCHEMA if release >= (0, 11) else _WITH_INTEGER_VERSION)
         log.emit(schema_id=SCHEMA_ID, data=event)
     else:
         if first_time(SCHEMA_ID):
-            log.register_schema(SCHEMA | {"version": 1})
+            log.register_schema(_WITH_INTEGER_VERSION)
         log.record_event(SCHEMA_ID, 1, event)
