@@ -99,8 +99,9 @@ def request_timeout(spawner: Spawner, seconds: int) -> Iterator[None]:
 
 
 def hub_setting(spawner: Spawner, name: str) -> Any:
-    """None without a Hub."""
-    return getattr(spawner.user, "settings", {}).get(name)
+    """None without a Hub, as in tests whose user is a mock."""
+    settings = getattr(spawner.user, "settings", None)
+    return settings.get(name) if type(settings) is dict else None
 
 
 async def update_route(spawner: Any) -> None:
