@@ -164,6 +164,11 @@ async def lives(run):
     run.note_objects()
 
 
+async def is_polled_before_any_watch(run):
+    await run.do("first poll", run.spawner.poll)
+    await lives(run)
+
+
 async def has_its_user_deleted(run):
     await run.start()
     await run.stop()

@@ -20,6 +20,7 @@ from tests.cluster.oracle.run import (
     crashes_during_a_poll,
     ends,
     has_its_user_deleted,
+    is_polled_before_any_watch,
     is_watched_as_it_starts,
     lives,
     quits,
@@ -284,7 +285,7 @@ class PostsAnEventFromAHook(KubeSpawner):
         return url
 
 
-@pattern()
+@pattern(drive=is_polled_before_any_watch)
 class WatchingPodsReturnsNothing(KubeSpawner):
     async def _start_watching_pods(self, replace=False):
         await super()._start_watching_pods(replace)
