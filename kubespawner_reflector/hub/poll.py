@@ -70,19 +70,20 @@ async def _poll_live_pod(
     is_readable = pod.is_complete or body["status"].get("phase") == "Pending"
     if pod.exit_code is not None or not is_readable:
         return None
-    if server.phase is Phase.CHECKING:
+    if server.phase in (Phase.CHECKING, Phase.RUNNING):
         _save_new_address(server, pod, body)
     saved = server.spawner.server
     address = saved and (saved.ip, saved.port)
     status = await _poll_on(stock_poll, key, body)
     if saved and (saved.ip, saved.port) != address:
         server.has_moved = True
+    if server.has_moved:
         update_route(server)
     return status
 
 
 def _save_new_address(server: Server, pod: PodState, body: Object) -> None:
-    """KubeSpawner's `poll` would commit it, and a starting Hub takes a failure for a death."""
+    """KubeSpawner's `poll` would commit it. A failure would lose the route, or the server."""
     spawner = server.spawner
     may_differ = view.may_have_other_address(spawner, pod.ip) and spawner.is_pod_running(body)
     if may_differ and view.save_address(spawner, body):
@@ -137,8 +138,9 @@ async def _poll_if_ended(
     # Someone else's deletion needs no help while its grace period lasts, or once that is 0.
     if pod.is_terminating and not (pod.why and pod.why.reason is Reason.NODE_LOST):
         return pod.exit_code
-    if _would_stock_delete(answer):
-        return await _poll_on(stock_poll, server.key, answer)
+    is_cached = engine.version(server.key) == (pod.uid, answer["metadata"]["resourceVersion"])
+    if is_cached and _would_stock_delete(answer):
+        return await stock_poll()
     if server.spawner.delete_stopped_pods:
         await server.spawner.stop(now=True)
     return pod.exit_code

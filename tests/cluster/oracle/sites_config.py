@@ -216,6 +216,13 @@ class ReleasesAVolumeAfterStop(KubeSpawner):
         self.run.note(self.run.pod)
 
 
+@pattern(drive=ends)
+class WaitsForThePodToLeaveTheCache(KubeSpawner):
+    async def stop(self, now=False):
+        await self._make_delete_pod_request(self.pod_name, V1DeleteOptions(), 0, 60)
+        await until(lambda: key_for(self) not in self.pod_reflector.pods)
+
+
 @pattern()
 class RefusesInAPlainStart(KubeSpawner):
     """As BinderHub does."""
