@@ -42,8 +42,10 @@ async def _find_address(server: Server) -> bool:
     engine = await server.engine()
     async with aclosing(engine.follow(server.key)) as looks:
         async for cached, answer in looks:
-            if answer is Absent.UNKNOWN and engine.status.is_fresh:
-                answer = cached or await engine.confirm(server.key)
+            if answer is Absent.UNKNOWN and cached:  # even a stale cache is newer than the last Hub
+                answer = cached
+            elif answer is Absent.UNKNOWN and engine.status.is_fresh:
+                answer = await engine.confirm(server.key)
             if answer is Absent.UNKNOWN:
                 continue
             if answer is Absent.GONE:

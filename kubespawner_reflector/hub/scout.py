@@ -14,6 +14,7 @@ from .upstream import database, view
 
 STAND_IN = "kubespawner-reflector"
 LOOK_SECONDS = 0.2
+RETRY_SECONDS = 60
 
 
 def begin_once_the_hub_is_up(plugin: type) -> None:
@@ -29,13 +30,23 @@ def _wait_for(app: Any, plugin: type) -> None:
     elif issubclass(app.spawner_class, plugin):
         if not reflectors:  # with no server, any pod is an orphan
             shared(Pool).start(_watch(app))
-        _resume_deletions(app)
+        shared(Pool).start(_resume_deletions(app))
 
 
-def _resume_deletions(app: Any) -> None:
+async def _resume_deletions(app: Any) -> None:
     """A spawner does so as it loads its state, but the Hub makes none for a stopped server."""
-    for row in database.rows_with_state_key(app.db, unfinished.KEY):
-        app.users[row.user].spawners[row.name]
+    while True:
+        try:
+            rows = database.rows_with_state_key(app.db, unfinished.KEY)
+            break
+        except Exception:
+            app.log.warning("Cannot look for unfinished deletions yet.", exc_info=True)
+            await asyncio.sleep(RETRY_SECONDS)
+    for row in rows:
+        try:
+            app.users[row.user].spawners[row.name]
+        except Exception:
+            app.log.exception("Cannot resume the deletion of a pod")
 
 
 async def _watch(app: Any) -> None:

@@ -108,8 +108,14 @@ class Server:
         if reflector := self.pool.working(view.reflector_key(self.spawner, "pods")):
             return reflector.engine
         await view.start_watching(self.spawner, "pods")
+        member = self.pool.get(view.reflector_key(self.spawner, "pods"))
+        if member and member.was_never_allowed:  # so we are trying the namespace's own
+            member = self.pool.get(("pods", self.spawner.namespace)) or member
         # A site's override may have started none.
-        return self.cache() or (await view.start_usual_pod_reflector(self.spawner)).engine
+        reflector = (
+            member.reflector if member else await view.start_usual_pod_reflector(self.spawner)
+        )
+        return reflector.engine
 
     # Its pod
 
@@ -155,7 +161,7 @@ class Server:
         """The Hub saves the state only after a start and after a stop."""
         self.record = record.written(changed)
         saved = {record.KEY: self.record}
-        database.edit_state(self.spawner, record.KEY, lambda state: state | saved)
+        database.edit_state(self.spawner, self.names, record.KEY, lambda state: state | saved)
 
     # Words
 

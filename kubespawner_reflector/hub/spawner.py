@@ -328,7 +328,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         # A site may add a callback of its own, in `__init__` or a hook.
         is_polled = server.phase is not Phase.UNKNOWN or server.pod is not None
         if is_polled and (server.has_address or server.phase is not Phase.STARTING):
-            server.phase = Phase.RUNNING
+            server.phase, server.was_starting = Phase.RUNNING, False
             update_route(server)
             shared(Monitor).add(server)
 

@@ -46,6 +46,9 @@ async def stop(
     hurry = HURRY if server.why_ended else None
     if server.phase is Phase.FAILED and server.spawner.pending == "stop":
         hurry = HURRY_AFTER_FAILURE if server.uid else HURRY
+    holds_up_hub = server.was_starting and server.phase is Phase.ENDED  # it has failed its check
+    if holds_up_hub and not may_leave_early:
+        hurry = HURRY_AFTER_FAILURE
     server.stops_under_way += 1
     stopping, deletion_began = asyncio.create_task(see_through()), server.deletion_began.next()
     try:
@@ -54,7 +57,7 @@ async def stop(
         if hurry and not (await asyncio.wait([stopping], timeout=hurry))[0]:
             if may_leave_early:
                 return
-            if server.phase is Phase.FAILED and _is_in_outage(server):
+            if holds_up_hub or (server.phase is Phase.FAILED and _is_in_outage(server)):
                 raise StillThere(f"Could not delete pod {server.key} yet")
         await stopping
     finally:
@@ -117,7 +120,6 @@ class Deletion:
             # The Hub may not log what `stop()` raises.
             why = raised.detail if (raised := why_raised(error)) else type(error).__name__
             log(ERROR, "Gave up deleting pod %s (%s). Delete it by hand.", self._key, why)
-            self._finish()
             if not self._is_late:
                 raise
         else:
@@ -128,11 +130,17 @@ class Deletion:
             warning.cancel()
 
     def _finish(self) -> None:
-        """Not when the Hub's end cancels us: it then saves the order, for the next Hub."""
+        """Only once it has worked. Otherwise the order stays in the state, for a later try."""
         order = self._order
         self._server.orders.remove(order)
         if self._is_late:  # so the Hub may have saved it
-            report.later(database.edit_state, self._server.spawner, order, partial(without, order))
+            report.later(
+                database.edit_state,
+                self._server.spawner,
+                self._server.names,
+                order,
+                partial(without, order),
+            )
 
     async def _attempt(self, respawn: Listener, timeout: int) -> bool:
         engine = await self._server.engine()

@@ -1,8 +1,15 @@
 """A record, an event log or a database that fails changes nothing for any server."""
 
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
 import pytest
+from jupyterhub import orm
 
 from kubespawner_reflector.hub import record
+from kubespawner_reflector.hub.upstream import database
 from sandbox.pod_status import set_exited, set_restarted, set_terminated
 from sandbox.service import wait_for
 
@@ -35,12 +42,47 @@ def test_crashes_while_the_database_is_locked(make_hub, proxy, cluster, namespac
         wait_for(lambda: hub.lines(f"Cannot save the state of {len(USERS)} "), "a whole batch")
 
     def crashes():
-        return [s[record.KEY].get("history", ()) for s in hub.saved_states().values()]
+        return [s.get(record.KEY, {}).get("history", ()) for s in hub.saved_states().values()]
 
     wait_for(lambda: [len(history) for history in crashes()] == [1] * len(USERS), "the records")
     assert hub.lines("Locked out in") and not hub.lines("Locked out in MainThread")
     assert len(proxy.seen("watch", "pods")) == 1
     assert "Traceback" not in hub.log()
+
+
+def test_a_backup_that_reads_the_database_locks_no_request_out(make_hub, cluster, namespace):
+    hub = make_hub(COUNTS_FAILURES + "c.JupyterHub.db_kwargs['connect_args']['timeout'] = 600")
+    pod = start(hub, cluster, namespace, "ada")
+    wait_for(lambda: record.KEY in hub.saved_states()["ada"], "the spawn's record")
+    with hub.database() as backup:
+        backup.execute("BEGIN")
+        backup.execute("SELECT * FROM users").fetchall()
+        set_exited(cluster, pod, 137)
+        wait_for(lambda: hub.lines("Cannot save"), "the write to give way")
+        assert hub.get("/hub/login").ok
+    wait_for(lambda: "crashed" in str(hub.saved_states()["ada"]), "the record")
+
+
+async def test_a_late_write_does_not_reach_the_next_user_of_its_row(tmp_path):
+    def add_user(name):
+        db.add(row := orm.Spawner(name="", user=orm.User(name=name), state={"pvc_name": name}))
+        db.commit()
+        return row
+
+    db = orm.new_session_factory(f"sqlite:///{tmp_path}/hub.sqlite")()
+    asyncio.get_running_loop().set_default_executor(threads := ThreadPoolExecutor(1))
+    threads.submit((is_free := threading.Event()).wait)
+    first = add_user("ada")
+    spawner = SimpleNamespace(orm_spawner=first)
+    database.edit_state(spawner, ("ada", ""), "topic", lambda state: state | {"of": "ada"})
+    await asyncio.sleep(0)  # in which the batch goes to the busy thread
+    db.delete(first.user)
+    db.commit()
+    second = add_user("bob")
+    assert second.id == first.id
+    is_free.set()
+    await asyncio.to_thread(db.refresh, second)
+    assert second.state == {"pvc_name": "bob"}
 
 
 LOSES_ITS_DATABASE = """\

@@ -7,7 +7,7 @@ import pytest
 
 from sandbox.faults import Delay, DelayResponse, Respond
 from sandbox.kubelet import set_running
-from sandbox.pod_status import patch_status, set_exited, set_restarted
+from sandbox.pod_status import bind, patch_status, set_exited, set_restarted
 from sandbox.service import wait_for
 from sandbox.user_server import random_pod_ip
 
@@ -177,3 +177,44 @@ def test_the_database_is_locked_as_a_pod_gets_its_address(
     require_served(hub, proxy, {"student0": ip})
     with hub.database() as database:
         wait_for(lambda: (ip,) in database.execute("SELECT ip FROM servers").fetchall(), "its IP")
+
+
+OWN_STOP = """
+from kubespawner import KubeSpawner
+
+class Site(KubeSpawner):
+    async def stop(self, now=False):
+        await super().stop(now)
+
+c.JupyterHub.spawner_class = Site
+"""
+
+
+def test_a_pod_that_will_not_go_holds_nobody_up(make_hub, cluster, namespace):
+    hub = make_hub(CONFIG + OWN_STOP)
+    bind(cluster, begin_all(hub, cluster, namespace, 1)["student0"])  # and no kubelet ends it
+    hub.kill()
+    hub = make_hub(CONFIG + OWN_STOP + NO_TIMEOUT)
+    assert hub.server("student0") is None
+    assert "deletionTimestamp" in pod_of(cluster, namespace, "student0")["metadata"]
+
+
+def test_a_pod_that_moves_while_the_database_is_locked(make_hub, proxy, cluster, namespace, serve):
+    hub = make_hub(CONFIG + SHORT_LOCK_WAIT)
+    pod = begin_all(hub, cluster, namespace, 1)["student0"]
+    require_served(hub, proxy, {"student0": serve(pod)})
+    with hub.locked_database():
+        ip = serve(pod)
+        wait_for(lambda: hub.get("/user/student0/").text == ip, "the route to be mended")
+
+
+def test_a_read_that_has_shown_a_starting_pod_ready_is_not_repeated(
+    make_hub, proxy, cluster, namespace, serve
+):
+    hub = make_hub(CONFIG)
+    pod = begin_all(hub, cluster, namespace, 1)["student0"]
+    hub.kill()
+    ip = serve(pod)
+    proxy.inject(Respond(500), verb=LISTS)
+    proxy.inject(Delay(3), verb="get")  # longer than http_timeout
+    require_served(make_hub(CONFIG), proxy, {"student0": ip})

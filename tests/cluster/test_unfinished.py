@@ -49,7 +49,7 @@ def test_a_stop_during_an_outage_and_then_a_restart(make_hub, proxy, cluster, na
     }
     assert graces == {"waiting": 7, "replaced": None, "unseen": 7, "running": None}
     assert pod_of(cluster, namespace, "replaced") == newer
-    assert "Traceback" not in hub.log()
+    assert hub.lines("Traceback") == hub.lines("SAWarning") == []
 
 
 @pytest.mark.parametrize(

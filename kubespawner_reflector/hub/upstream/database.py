@@ -11,25 +11,40 @@ import asyncio
 import random
 import time
 from collections.abc import Callable, Hashable, Iterable
+from itertools import islice
 from typing import Any
 
 from jupyterhub import orm
-from sqlalchemy import Text, inspect, select, type_coerce, update
+from sqlalchemy import Text, and_, column, inspect, select, table, update
 from sqlalchemy.orm.attributes import set_committed_value
 from traitlets.log import get_logger
 
 from ...runtime import shared
 from ...watch import Backoff, Object, Tasks
 
-BATCH_SECONDS = 0.25
+# While we hold SQLite's lock, a commit of the Hub's waits, and so does its loop.
+BATCH_SIZE, BATCH_SECONDS = 50, 0.25
+# A commit that waits for a reader, such as a backup, keeps all new readers out.
+SQLITE_COMMIT_MILLISECONDS = 100
 FIRST_RETRY, LONGEST_RETRY = 1.0, 30.0
+
+# A statement with a column of the Hub's own JSON type makes SQLAlchemy warn, so we use its text.
+_SPAWNERS = table(
+    "spawners", column("id"), column("user_id"), column("name"), column("state", Text)
+)
+_JSON = orm.JSONDict()
 
 #: Takes a connection, and the id of the row.
 Write = Callable[[Any, int], None]
 
 
-def edit_state(spawner: Any, topic: Hashable, edit: Callable[[Object], Object]) -> None:
-    """`edit` gives the new state for the saved one. It replaces a waiting edit of that topic."""
+def edit_state(
+    spawner: Any, names: tuple[str, str], topic: Hashable, edit: Callable[[Object], Object]
+) -> None:
+    """`edit` gives the new state for the saved one. It replaces a waiting edit of that topic.
+
+    `names` are those of the user and the server.
+    """
     if not _is_saved(row := spawner.orm_spawner):
         return
     loaded = inspect(row).dict
@@ -39,11 +54,19 @@ def edit_state(spawner: Any, topic: Hashable, edit: Callable[[Object], Object]) 
         set_committed_value(row, "state", edit(known))
 
     def write(connection: Any, row_id: int) -> None:
-        is_row = orm.Spawner.id == row_id
+        user_id = select(orm.User.id).where(orm.User.name == names[0]).scalar_subquery()
+        # SQLite gives a deleted row's id to the next, which may be another user's.
+        columns = _SPAWNERS.c
+        is_row = and_(columns.id == row_id, columns.user_id == user_id, columns.name == names[1])
+        change = update(_SPAWNERS).where(is_row)
         # Take the lock first, or we could undo a save of the Hub's. SQLite has no FOR UPDATE.
-        connection.execute(update(orm.Spawner).where(is_row).values(state=orm.Spawner.state))
-        saved = connection.scalar(select(orm.Spawner.state).where(is_row))
-        connection.execute(update(orm.Spawner).where(is_row).values(state=edit(saved or known)))
+        connection.execute(change.values(name=columns.name))
+        saved = _JSON.process_result_value(
+            connection.scalar(select(columns.state).where(is_row)), None
+        )
+        connection.execute(
+            change.values(state=_JSON.process_bind_param(edit(saved or known), None))
+        )
 
     shared(Writer).add(row, topic, write)
 
@@ -65,7 +88,7 @@ def set_address(address: Any, **values: object) -> None:
 
 
 def rows_with_state_key(db: Any, key: str) -> list[Any]:
-    return list(db.query(orm.Spawner).filter(type_coerce(orm.Spawner.state, Text).contains(key)))
+    return list(db.query(orm.Spawner).filter(column("state", Text).contains(key)))
 
 
 def _is_saved(row: Any) -> bool:
@@ -89,27 +112,29 @@ class Writer:
     async def _write_all(self) -> None:
         try:
             while self._waiting:
-                await asyncio.sleep(await self._write_batch())
+                if await self._write_batch():
+                    await asyncio.sleep(BATCH_SECONDS)
+                else:
+                    await asyncio.sleep(self._backoff.next_delay(time.monotonic()))
         except asyncio.CancelledError:  # the Hub is ending, and waits for us
-            await self._write_batch()
+            while self._waiting and await self._write_batch():
+                pass
             raise
         finally:
             self._is_writing = False
 
-    async def _write_batch(self) -> float:
-        """Returns how long to wait before the next."""
-        batch, self._waiting = self._waiting, {}
+    async def _write_batch(self) -> bool:
+        batch = {key: self._waiting.pop(key) for key in list(islice(self._waiting, BATCH_SIZE))}
         try:
             await _write([(row, write) for (row, _), write in batch.items() if _is_saved(row)])
         except Exception as error:
             self._waiting = batch | self._waiting
-            delay = self._backoff.next_delay(time.monotonic())
             # SQLAlchemy's own message would quote the state, which may hold a site's secrets.
             cause = getattr(error, "orig", None) or type(error).__name__
-            text = "Cannot save the state of %d server(s) (%s). Trying again in %.0f s."
-            get_logger().warning(text, len(batch), cause, delay)
-            return delay
-        return BATCH_SECONDS
+            text = "Cannot save the state of %d server(s) (%s). Trying again later."
+            get_logger().warning(text, len(self._waiting), cause)
+            return False
+        return True
 
 
 async def _write(batch: list[tuple[Any, Write]]) -> None:
@@ -117,13 +142,30 @@ async def _write(batch: list[tuple[Any, Write]]) -> None:
         return
     engine = inspect(batch[0][0]).session.get_bind()
     writes = [(write, inspect(row).identity[0]) for row, write in batch]
-    if engine.name == "sqlite" and engine.url.database in (None, "", ":memory:"):
-        _commit(engine, writes)  # no other thread can see it, and nothing can lock it
+    if engine.name != "sqlite":
+        await asyncio.to_thread(_commit_each, engine, writes)
+    elif engine.url.database in (None, "", ":memory:"):
+        _commit_each(engine, writes)  # no other thread can see it, and nothing can lock it
     else:
-        await asyncio.to_thread(_commit, engine, writes)
+        await asyncio.to_thread(_commit_to_sqlite, engine, writes)
 
 
-def _commit(engine: Any, writes: Iterable[tuple[Write, int]]) -> None:
-    with engine.begin() as connection:
-        for write, row_id in writes:
+def _commit_each(engine: Any, writes: Iterable[tuple[Write, int]]) -> None:
+    """With the locks of two rows, we could deadlock with the Hub."""
+    for write, row_id in writes:
+        with engine.begin() as connection:
             write(connection, row_id)
+
+
+def _commit_to_sqlite(engine: Any, writes: Iterable[tuple[Write, int]]) -> None:
+    with engine.connect() as connection:
+        driver = connection.connection
+        (usual,) = driver.execute("PRAGMA busy_timeout").fetchone()
+        try:
+            with connection.begin():
+                for write, row_id in writes:
+                    write(connection, row_id)
+                driver.execute(f"PRAGMA busy_timeout = {SQLITE_COMMIT_MILLISECONDS}")
+        finally:
+            driver.execute(f"PRAGMA busy_timeout = {usual}")  # the Hub may get this connection
+            driver.rollback()  # a commit that has failed keeps its lock
