@@ -11,7 +11,6 @@ from ..pods.text import safe_text
 from ..watch import Engine, Object, Status, unmet_labels
 from .retries import RIGHTS_SECONDS, Retries
 from .server import Server
-from .setbacks import is_outage
 from .upstream import view
 from .upstream.spawn_errors import SpawnFailed
 
@@ -72,4 +71,4 @@ async def _proves_usable(engine: Engine) -> bool:
         return status.has_watched or status.failure is not None
 
     await engine.until(is_decided, RIGHTS_SECONDS)
-    return not engine.status.refusal or is_outage(engine.status.failure)
+    return not engine.status.refusal or engine.status.is_in_outage

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from ..errors import ReflectorError
 from ..reflector import ResumingReflector
-from ..watch import Cause, Gate, Listeners, Signal, Tasks
+from ..watch import FailureType, Gate, Listeners, Signal, Tasks
 
 T = TypeVar("T")
 
@@ -131,7 +131,7 @@ class Member:
     @property
     def was_never_allowed(self) -> bool:
         status = self.reflector.engine.status
-        is_forbidden = status.failure is not None and status.failure.cause is Cause.FORBIDDEN
+        is_forbidden = status.failure is not None and status.failure.type is FailureType.FORBIDDEN
         return is_forbidden and not status.has_watched
 
     def first_list(self) -> asyncio.Future[None] | None:

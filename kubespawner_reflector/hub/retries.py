@@ -6,14 +6,23 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ..pods.reasons import Reason, Why
 from ..pods.text import safe_text
-from ..watch import Absent, Answer, Backoff, Failure, Object, RequestFailed, Ticket, failure_of
+from ..watch import (
+    Absent,
+    Answer,
+    Backoff,
+    Failure,
+    FailureType,
+    Object,
+    RequestFailed,
+    Ticket,
+    failure_of,
+)
 from .server import Server
-from .setbacks import Setback, is_outage, setback_of
 from .upstream import api, view
 from .upstream.spawn_errors import SpawnFailed, SpawnRefused, SpawnTimedOut
 
@@ -25,19 +34,32 @@ RIGHTS_SECONDS = 1.5
 # An API server that is starting refuses everyone until it has its roles, and its webhooks answer.
 STARTUP_SECONDS = 10.0
 
-#: For how long a user's request is retried while the API server answers others.
-PATIENCE = {
-    Setback.NO_ANSWER: math.inf,
-    Setback.NOT_YET: 30.0,
-    Setback.SERVER_ERROR: STARTUP_SECONDS,
-    Setback.NO_RIGHTS: RIGHTS_SECONDS,
-    Setback.WEBHOOK_DOWN: RIGHTS_SECONDS,
-}
-_REASONS = {
-    Setback.QUOTA: Reason.QUOTA,
-    Setback.SERVER_ERROR: Reason.API_ERROR,
-    Setback.NO_ANSWER: Reason.SLOW,
-}
+CONTROLLER_SECONDS = 30.0
+
+_UNANSWERED = (FailureType.TIMEOUT, FailureType.THROTTLED)
+NO_RIGHTS = (FailureType.UNAUTHORIZED, FailureType.FORBIDDEN)
+
+
+def users_patience(failure: Failure) -> float:
+    """For how long a user's request is retried while the API server answers others."""
+    if failure.type in _UNANSWERED:
+        return math.inf
+    if failure.may_be_outage or failure.is_routine:
+        return STARTUP_SECONDS
+    if failure.type is FailureType.NOT_YET:
+        return CONTROLLER_SECONDS
+    if failure.type in (*NO_RIGHTS, FailureType.WEBHOOK_DOWN):
+        return RIGHTS_SECONDS
+    return 0
+
+
+def _reason_for(failure: Failure) -> Reason:
+    if failure.type in _UNANSWERED:
+        return Reason.SLOW
+    if failure.may_be_outage or failure.is_routine or failure.type is FailureType.UNTRUSTED:
+        return Reason.API_ERROR
+    return Reason.QUOTA if failure.type is FailureType.OVER_QUOTA else Reason.REFUSED
+
 
 #: Takes the seconds that it may last. False is KubeSpawner's word for "try again".
 Attempt = Callable[[int], Awaitable[Any]]
@@ -50,7 +72,7 @@ class Retries:
         *,
         manifest: Any = None,
         key: str | None = None,
-        patience: Mapping[Setback, float] = PATIENCE,
+        patience: Callable[[Failure], float] = users_patience,
         is_called_off: Callable[[], bool] = lambda: False,
     ) -> None:
         """`key` is the pod that the request is about, if that is not the server's."""
@@ -85,11 +107,11 @@ class Retries:
 
             failure = error.failure if isinstance(error, RequestFailed) else failure_of(error)
             assert failure
-            setback = self._note(error, failure)
-            if self._may_have_worked and await self._look(setback, has_worked):
+            self._note(error, failure)
+            if self._may_have_worked and await self._look(failure, has_worked):
                 self._hold_up(None)
                 return True
-            self._require_patience(setback, error)
+            self._require_patience(failure, error)
             if self.why and self.why.reason is Reason.SLOW and not failure.code:
                 timeout = max(timeout, min(2 * timeout, LONGEST_REQUEST))
             await self._pause(failure.retry_after)
@@ -109,21 +131,18 @@ class Retries:
             request.is_over = True  # a connection keeps a copy of the context
         return result, asyncio.TimeoutError() if request.has_timed_out else None
 
-    def _note(self, error: Exception, failure: Failure) -> Setback:
-        setback = Setback.REFUSED if api.is_untrusted(error) else setback_of(failure)
-        self._may_have_worked |= setback.may_be_outage
+    def _note(self, error: Exception, failure: Failure) -> None:
+        self._may_have_worked |= failure.may_be_outage
         # The failure's own message is cut short, perhaps in the middle of a secret.
         said = api.status_of(error).get("message")
         words = f"HTTP {failure.code}: {said}" if said else failure.message
         about = view.as_object(self._server.spawner, self._manifest)
-        reason = Reason.API_ERROR if api.is_untrusted(error) else _REASONS.get(setback)
-        self._hold_up(Why(reason or Reason.REFUSED, safe_text(words, about)))
-        return setback
+        self._hold_up(Why(_reason_for(failure), safe_text(words, about)))
 
     def _hold_up(self, why: Why | None) -> None:
         self.why = self._server.held_up_by = why
 
-    async def _look(self, setback: Setback, has_worked: Callable[[Object], bool]) -> bool:
+    async def _look(self, failure: Failure, has_worked: Callable[[Object], bool]) -> bool:
         """Read the pod. It is an outage only if that fails too, and then we wait for its end."""
         while True:
             engine = await self._server.engine()
@@ -133,21 +152,21 @@ class Retries:
             if not isinstance(answer, Absent):
                 self._may_have_worked = False  # if it is not ours, KubeSpawner may replace it
                 return has_worked(answer)
-            if answer is Absent.GONE or not setback.may_be_outage:
+            if answer is Absent.GONE or not failure.may_be_outage:
                 return False
             assert self.why
             self._hold_up(Why(Reason.OUTAGE, self.why.detail))
             self._failing_since, self._met_outage = math.inf, True
-            if not is_outage(engine.status.failure):  # perhaps only GETs fail
+            if not engine.status.is_in_outage:  # perhaps only GETs fail
                 return False
             await self._pause()
             self._require_wanted()
 
-    def _require_patience(self, setback: Setback, error: Exception) -> None:
+    def _require_patience(self, failure: Failure, error: Exception) -> None:
         assert self.why
         if self.why.reason is Reason.OUTAGE:
             return
-        patience = self._patience.get(setback, 0)
+        patience = self._patience(failure)
         if patience and self._met_outage:
             patience = max(patience, STARTUP_SECONDS)
         self._failing_since = min(self._failing_since, time.monotonic())

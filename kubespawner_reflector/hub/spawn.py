@@ -27,7 +27,6 @@ from . import report
 from .claim_events import ClaimEvents
 from .events import SpawnEvents
 from .server import Phase, Server
-from .setbacks import is_outage
 from .timeline import STAGES, Timeline
 from .upstream import waits
 from .upstream.spawn_errors import (
@@ -224,7 +223,7 @@ class Spawn:
         failure, held_up_by = pods and pods.status.failure, self._server.held_up_by
         if held_up_by and held_up_by.reason is Reason.OUTAGE:
             return held_up_by
-        if failure and is_outage(failure) and not self._is_in_http_check:
+        if failure and failure.may_be_outage and not self._is_in_http_check:
             return Why(Reason.OUTAGE, safe_text(failure.message))
         if cached and cached.is_terminating and not self._pod:
             return Why(Reason.SLOW, "the previous pod of this name is still being deleted")

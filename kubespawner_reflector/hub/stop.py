@@ -17,11 +17,10 @@ from logging import ERROR, INFO, WARNING
 
 from ..pods.reasons import Reason
 from ..pods.state import read_pod
-from ..watch import Absent, Cause, Failure, Listener, Object, RequestFailed
+from ..watch import Absent, Failure, FailureType, Listener, Object, RequestFailed
 from . import report
-from .retries import PATIENCE, Retries
+from .retries import NO_RIGHTS, Retries, users_patience
 from .server import Phase, Server
-from .setbacks import Setback
 from .unfinished import Order, without
 from .upstream import api, database, waits
 from .upstream.spawn_errors import StillThere, why_raised
@@ -30,7 +29,7 @@ from .upstream.spawn_errors import StillThere, why_raised
 # when the poll is. A finalizer can make either take for ever.
 HURRY_AFTER_FAILURE, HURRY = 5.0, 0.5
 
-_UNREADABLE = Failure(Cause.TIMEOUT, "the pod cannot be read")
+_UNREADABLE = Failure(FailureType.TIMEOUT, "the pod cannot be read")
 
 #: KubeSpawner's request, given the preconditions and a timeout.
 Send = Callable[[Object, int], Awaitable[bool]]
@@ -81,12 +80,16 @@ class Deletion:
         server.orders.append(order)
         retry_seconds = server.spawner.k8s_api_request_retry_timeout
         self._patience = max(server.spawner.start_timeout, retry_seconds)
-        # Whoever asked may be gone by then, but the pod must go.
-        lasting = dict.fromkeys(PATIENCE, math.inf) | {Setback.NO_RIGHTS: retry_seconds}
-        self._retries = Retries(server, key=key, patience=lasting)
+        self._retries = Retries(server, key=key, patience=self._patience_with)
         self._task = server.pool.start(self._run(timeout))
         if key == server.key:
             server.deletion_began.notify()
+
+    def _patience_with(self, failure: Failure) -> float:
+        if failure.type in NO_RIGHTS:
+            return self._server.spawner.k8s_api_request_retry_timeout
+        # Whoever asked may be gone by then, but the pod must go.
+        return math.inf if users_patience(failure) else 0
 
     async def accepted(self) -> bool:
         """Raises if the API server refuses it, or has not accepted it in time."""

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from .ahead import ReadAhead
 from .changes import Changes
 from .evidence import Evidence, KeyVersion
-from .failures import Cause, Failure, RequestFailed
+from .failures import Failure, FailureType, RequestFailed
 from .gate import Gate, Ticket
 from .machine import Machine, State
 from .observer import Observer
@@ -110,7 +110,7 @@ class Driver:
     def _failure_of(self, error: BaseException) -> Failure:
         if not isinstance(error, RequestFailed):  # such as an unreadable token file
             self.observer.crashed(error)
-            return Failure(Cause.INTERNAL, f"unexpected {type(error).__name__}")
+            return Failure(FailureType.INTERNAL, f"unexpected {type(error).__name__}")
         self.source.obey_retry_after(error.failure)
         return error.failure
 

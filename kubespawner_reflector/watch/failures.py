@@ -1,4 +1,4 @@
-"""What went wrong with a request, as a value that the machine can reason about."""
+"""What went wrong with a request, as a value."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import msgspec
 LONGEST_RETRY_AFTER = 300.0
 
 
-class Cause(enum.Enum):
+class FailureType(enum.Enum):
     EXPIRED = enum.auto()  # the server no longer has that version, or that page
     TOO_LARGE = enum.auto()  # the server has not reached that version
     THROTTLED = enum.auto()
@@ -24,11 +24,28 @@ class Cause(enum.Enum):
     TIMEOUT = enum.auto()
     MALFORMED = enum.auto()  # the answer is not what was asked for
     NO_DESCRIPTORS = enum.auto()
+    UNTRUSTED = enum.auto()  # the server's certificate
+    # Only a write meets these.
+    DENIED = enum.auto()  # by a policy or a webhook
+    OVER_QUOTA = enum.auto()
+    NOT_YET = enum.auto()  # a controller has yet to catch up
+    WEBHOOK_DOWN = enum.auto()
+
+
+_LOOK_LIKE_AN_OUTAGE = (
+    FailureType.THROTTLED,
+    FailureType.INTERNAL,
+    FailureType.UNAVAILABLE,
+    FailureType.CONNECTION,
+    FailureType.TIMEOUT,
+    FailureType.MALFORMED,
+    FailureType.NO_DESCRIPTORS,
+)
 
 
 @dataclass(frozen=True)
 class Failure:
-    cause: Cause
+    type: FailureType
     message: str
     code: int | None = None
     retry_after: float = 0.0
@@ -40,26 +57,32 @@ class Failure:
     @property
     def needs_operator(self) -> bool:
         """Is it unlikely that waiting will help?"""
-        return self.cause in (Cause.UNAUTHORIZED, Cause.FORBIDDEN, Cause.REJECTED)
+        return self.type in (FailureType.UNAUTHORIZED, FailureType.FORBIDDEN, FailureType.REJECTED)
+
+    @property
+    def may_be_outage(self) -> bool:
+        # The API server's own 404 names what is missing, and a gateway's does not.
+        is_404 = self.type is FailureType.REJECTED and self.code == 404
+        return self.type in _LOOK_LIKE_AN_OUTAGE or (is_404 and self.missing_name is None)
 
     @property
     def is_routine(self) -> bool:
         """Does a healthy cluster answer like this?"""
-        return self.cause in (Cause.EXPIRED, Cause.TOO_LARGE)
+        return self.type in (FailureType.EXPIRED, FailureType.TOO_LARGE)
 
     @property
     def blames_request(self) -> bool:
         """Might another form of the request work? Not after an outage, a 429 or a missing right."""
-        is_refusal = self.in_body or self.cause in (Cause.REJECTED, Cause.INTERNAL)
-        return is_refusal and not self.is_routine and self.cause is not Cause.THROTTLED
+        is_refusal = self.in_body or self.type in (FailureType.REJECTED, FailureType.INTERNAL)
+        return is_refusal and not self.is_routine and self.type is not FailureType.THROTTLED
 
     @property
     def status(self) -> str:
         """A metric label."""
-        return str(self.code) if self.code else self.cause.name.lower()
+        return str(self.code) if self.code else self.type.name.lower()
 
 
-NO_ANSWER = Failure(Cause.TIMEOUT, "no answer in time")
+NO_ANSWER = Failure(FailureType.TIMEOUT, "no answer in time")
 
 
 class RequestFailed(Exception):
@@ -70,7 +93,7 @@ class RequestFailed(Exception):
 
 def malformed(what: str) -> RequestFailed:
     """`what` must not quote the answer, which may be a pod with tokens in its env."""
-    return RequestFailed(Failure(Cause.MALFORMED, f"unreadable answer: {what}", in_body=True))
+    return RequestFailed(Failure(FailureType.MALFORMED, f"unreadable answer: {what}", in_body=True))
 
 
 def printable(text: str, limit: int = 400) -> str:
@@ -96,15 +119,41 @@ class _Status(msgspec.Struct):
     details: _StatusDetails | None = None
 
 
-_CAUSE_BY_CODE = {
-    401: Cause.UNAUTHORIZED,
-    403: Cause.FORBIDDEN,
-    408: Cause.UNAVAILABLE,
-    410: Cause.EXPIRED,
-    429: Cause.THROTTLED,
-    500: Cause.INTERNAL,
-    501: Cause.REJECTED,
+_TYPE_BY_CODE = {
+    401: FailureType.UNAUTHORIZED,
+    403: FailureType.FORBIDDEN,
+    408: FailureType.UNAVAILABLE,
+    409: FailureType.NOT_YET,  # a quota has lost a race to update its own status
+    410: FailureType.EXPIRED,
+    429: FailureType.THROTTLED,
+    500: FailureType.INTERNAL,
+    501: FailureType.REJECTED,
 }
+
+
+# Only the message tells these apart. A webhook or a policy chooses its own status, one that is
+# down gives 500, and a quota gives the same 403 as a missing right.
+_TYPE_BY_WORDS = {
+    "failed calling webhook": FailureType.WEBHOOK_DOWN,
+    "admission webhook": FailureType.DENIED,
+    "ValidatingAdmissionPolicy": FailureType.DENIED,
+    "violates PodSecurity": FailureType.DENIED,
+    "exceeded quota: ": FailureType.OVER_QUOTA,
+    "insufficient quota to": FailureType.OVER_QUOTA,
+    "status unknown for quota": FailureType.NOT_YET,
+    "failed quota: ": FailureType.DENIED,  # "must specify limits.cpu"
+    "error looking up service account": FailureType.NOT_YET,
+}
+
+
+def _type_of(code: int, message: str, details: _StatusDetails) -> FailureType:
+    if any(cause.reason == "ResourceVersionTooLarge" for cause in details.causes or ()):
+        return FailureType.TOO_LARGE
+    for words, named in _TYPE_BY_WORDS.items():
+        if words in message:
+            return named
+    otherwise = FailureType.REJECTED if 400 <= code < 500 else FailureType.UNAVAILABLE
+    return _TYPE_BY_CODE.get(code, otherwise)
 
 
 def classify(code: int | None, body: bytes, retry_after: float = 0.0) -> Failure:
@@ -122,12 +171,8 @@ def classify(code: int | None, body: bytes, retry_after: float = 0.0) -> Failure
     if code is None:
         code = status.code if 400 <= status.code < 600 else 500
 
-    if any(cause.reason == "ResourceVersionTooLarge" for cause in details.causes or ()):
-        cause = Cause.TOO_LARGE
-    else:
-        cause = _CAUSE_BY_CODE.get(code, Cause.REJECTED if 400 <= code < 500 else Cause.UNAVAILABLE)
     return Failure(
-        cause,
+        _type_of(code, status.message, details),
         f"HTTP {code}: {printable(status.message)}" if status.message else f"HTTP {code}",
         code=code,
         retry_after=min(max(0.0, retry_after, details.retry_after_seconds), LONGEST_RETRY_AFTER),

@@ -32,7 +32,7 @@ import random
 from dataclasses import dataclass
 
 from .backoff import Backoff
-from .failures import NO_ANSWER, Cause, Failure
+from .failures import NO_ANSWER, Failure, FailureType
 from .protocol import is_newer
 from .steps import ListReason, ListStep, Policy, Revision, Strategy, WatchEnd, WatchStep
 
@@ -165,7 +165,7 @@ class _Lists:
         is_refused = failure.blames_request or (failure.is_routine and not step.not_older_than)
         self.peers.streams_refused |= is_refused
         # These say nothing of the server's support. A plain list names the missing right.
-        self.skip_stream = failure.cause in (Cause.FORBIDDEN, Cause.TIMEOUT)
+        self.skip_stream = failure.type in (FailureType.FORBIDDEN, FailureType.TIMEOUT)
         return is_refused or self.skip_stream
 
     def rest(self, at_least: float, now: float) -> None:
@@ -310,7 +310,7 @@ class Machine:
         lists = self._lists
         if step.strategy is Strategy.STREAM and lists.gives_up_streaming(step, failure):
             return False
-        if failure.cause is Cause.EXPIRED and step.strategy is Strategy.PAGED:
+        if failure.type is FailureType.EXPIRED and step.strategy is Strategy.PAGED:
             lists.expired_pages += 1
         elif failure.is_routine and step.not_older_than:
             # A quiet watch cache may never reach the cursor, so the next list names no version:
@@ -319,7 +319,7 @@ class Machine:
 
         if self.state is State.LISTING:
             delay = self._back_off(failure, now)
-            if not (failure.needs_operator or failure.cause is Cause.CONNECTION):
+            if not (failure.needs_operator or failure.type is FailureType.CONNECTION):
                 # A waiting user skips the backoff, and on a busy Hub someone is always waiting.
                 lists.rest(delay / 3, now)
         else:
@@ -427,18 +427,23 @@ class Machine:
             return WatchEnd.ERROR, NO_ANSWER
         if watch.interrupted:
             return watch.interrupted, None
-        if failure and not (was_open and failure.cause is Cause.CONNECTION):
-            return WatchEnd.EXPIRED if failure.cause is Cause.EXPIRED else WatchEnd.ERROR, failure
+        if failure and not (was_open and failure.type is FailureType.CONNECTION):
+            return (
+                WatchEnd.EXPIRED if failure.type is FailureType.EXPIRED else WatchEnd.ERROR,
+                failure,
+            )
         if not failure and now - watch.began >= watch.step.lifetime:
             return WatchEnd.TIMEOUT, None
         if self.state is State.WATCHING or self.cursor != watch.step.cursor:
             return WatchEnd.CLOSED, None
-        return WatchEnd.CLOSED, Failure(Cause.MALFORMED, "the watch closed at once", in_body=True)
+        return WatchEnd.CLOSED, Failure(
+            FailureType.MALFORMED, "the watch closed at once", in_body=True
+        )
 
     def _blame_cursor(self, failure: Failure, now: float) -> None:
         if failure.is_routine:
             self.state = State.LISTING
-            expired = failure.cause is Cause.EXPIRED
+            expired = failure.type is FailureType.EXPIRED
             self._lists.required = ListReason.EXPIRED if expired else ListReason.TOO_LARGE
         elif failure.blames_request:
             self._cursor_strikes += 1
@@ -544,6 +549,6 @@ class Machine:
         is_catching_up, repair.cursor = is_short and self.cursor != repair.cursor, self.cursor
         if is_catching_up and now < repair.since + 8 * grace:
             return now + grace
-        if not (self.failure and self.failure.cause is Cause.THROTTLED):
+        if not (self.failure and self.failure.type is FailureType.THROTTLED):
             self.request_list(ListReason.BEHIND, repair.since)
         return None

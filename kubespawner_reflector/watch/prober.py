@@ -18,7 +18,7 @@ import asyncio
 
 from .checker import Checker
 from .driver import Driver
-from .failures import Cause, Failure
+from .failures import Failure, FailureType
 from .gate import Ticket
 from .protocol import is_newer
 from .steps import ListReason
@@ -36,8 +36,13 @@ COUNT_RETRY = 300.0
 # A watch gets its last bookmark 2 s before it ends, so only one that ends this much later is proof.
 BOOKMARK_SECONDS = 5.0
 
-_STALLED = Failure(Cause.UNAVAILABLE, "the API server's watch cache has stalled")
-_SIGNS_OF_LOST_ETCD = (Cause.TIMEOUT, Cause.TOO_LARGE, Cause.UNAVAILABLE, Cause.INTERNAL)
+_STALLED = Failure(FailureType.UNAVAILABLE, "the API server's watch cache has stalled")
+_SIGNS_OF_LOST_ETCD = (
+    FailureType.TIMEOUT,
+    FailureType.TOO_LARGE,
+    FailureType.UNAVAILABLE,
+    FailureType.INTERNAL,
+)
 
 
 class Prober:
@@ -82,7 +87,7 @@ class Prober:
         except Exception as error:
             failure = chosen.failed_beside_watch("probe", error)
 
-        is_strike = failure is not None and failure.cause in _SIGNS_OF_LOST_ETCD
+        is_strike = failure is not None and failure.type in _SIGNS_OF_LOST_ETCD
         self._failures = self._failures + 1 if is_strike else 0
         is_stalled = is_stalled or self._failures >= PROBE_STRIKES
         for driver in self._checkers:

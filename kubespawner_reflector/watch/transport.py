@@ -8,6 +8,7 @@ import dataclasses
 import errno
 import math
 import socket
+import ssl
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -18,7 +19,7 @@ from typing import Any
 import aiohttp
 from kubernetes_asyncio import client
 
-from .failures import NO_ANSWER, Cause, Failure, RequestFailed, classify, printable
+from .failures import NO_ANSWER, Failure, FailureType, RequestFailed, classify, printable
 from .waiting import Pacer
 
 CHUNK_BYTES = 2**16
@@ -63,13 +64,17 @@ def failure_of(error: BaseException) -> Failure | None:
         return classify(error.status or 500, body, _retry_after(error.headers or {}))
     if isinstance(error, asyncio.TimeoutError | TimeoutError):
         return NO_ANSWER
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return Failure(FailureType.UNTRUSTED, printable(str(error)))
     if isinstance(error, OSError):
         if error.errno in (errno.EMFILE, errno.ENFILE):
-            return Failure(Cause.NO_DESCRIPTORS, "the process has run out of file descriptors")
-        return Failure(Cause.CONNECTION, printable(str(error)) or type(error).__name__)
+            return Failure(
+                FailureType.NO_DESCRIPTORS, "the process has run out of file descriptors"
+            )
+        return Failure(FailureType.CONNECTION, printable(str(error)) or type(error).__name__)
     if isinstance(error, aiohttp.ClientError | aiohttp.http.HttpProcessingError):
         # Their text may quote headers or the body.
-        return Failure(Cause.CONNECTION, f"the connection broke ({type(error).__name__})")
+        return Failure(FailureType.CONNECTION, f"the connection broke ({type(error).__name__})")
     return None
 
 

@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from kubespawner_reflector.watch import Cause
+from kubespawner_reflector.watch import FailureType
 from kubespawner_reflector.watch.waiting import now
 
 from .simulation import HANG, Cluster, Refusal, in_virtual_time, is_right, watching, within
@@ -36,7 +36,7 @@ async def test_a_restore_is_mended_in_every_namespace(undone, how):
         del cluster.writes[snapshot:]
     else:
         cluster.restore(snapshot)
-        cluster.fault = lambda request: Refusal(Cause.CONNECTION)
+        cluster.fault = lambda request: Refusal(FailureType.CONNECTION)
         await asyncio.sleep(20)
         cluster.fault = lambda request: None
     cluster.write("a", delete=True, namespace="ns7")
@@ -142,7 +142,7 @@ async def test_an_event_while_two_watches_are_open_comes_once(fault, delay):
     (first,) = cluster.watches
     cluster.write_others(5)
     cluster.fault = lambda request: (
-        Refusal(Cause.UNAVAILABLE) if (fault, request.verb) == ("refused", "watch") else None
+        Refusal(FailureType.UNAVAILABLE) if (fault, request.verb) == ("refused", "watch") else None
     )
     while len(cluster.seen("watch")) < 2:
         await asyncio.sleep(0.001)
@@ -175,7 +175,7 @@ async def test_a_refused_successor_is_counted_and_its_retry_after_obeyed():
     cluster = Cluster(kind="events")
     engine = await watching(cluster)
     cluster.write_others(5)
-    refusal = Refusal(Cause.THROTTLED, retry_after=30)
+    refusal = Refusal(FailureType.THROTTLED, retry_after=30)
     cluster.fault = lambda request: refusal if request.verb == "watch" else None
     while len(cluster.seen("watch")) < 2:
         await asyncio.sleep(0.1)

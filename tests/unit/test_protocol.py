@@ -4,7 +4,7 @@ import random
 import pytest
 
 from kubespawner_reflector.watch import framing
-from kubespawner_reflector.watch.failures import Cause, RequestFailed, classify, printable
+from kubespawner_reflector.watch.failures import FailureType, RequestFailed, classify, printable
 from kubespawner_reflector.watch.framing import LineSplitter, ListSplitter
 from kubespawner_reflector.watch.protocol import is_newer, parse_frame, parse_item
 from kubespawner_reflector.watch.selector import Selector
@@ -17,23 +17,23 @@ TOO_LARGE = encode({"details": {"causes": [{"reason": "ResourceVersionTooLarge"}
 @pytest.mark.parametrize(
     ("code", "body", "cause"),
     [
-        (410, b"", Cause.EXPIRED),
-        (None, encode({"code": 410}), Cause.EXPIRED),
-        (504, TOO_LARGE, Cause.TOO_LARGE),
-        (None, TOO_LARGE, Cause.TOO_LARGE),
-        (504, b"upstream timed out", Cause.UNAVAILABLE),
-        (429, b"Too many requests, please try again later.\n", Cause.THROTTLED),
-        (502, b"<html>\xff</html>", Cause.UNAVAILABLE),
-        (503, encode({"code": 410}), Cause.UNAVAILABLE),
-        (401, b"[]", Cause.UNAUTHORIZED),
-        (403, encode({"details": 3}), Cause.FORBIDDEN),
-        (422, b"null", Cause.REJECTED),
-        (None, b'"text"', Cause.INTERNAL),
-        (204, b"", Cause.UNAVAILABLE),
+        (410, b"", FailureType.EXPIRED),
+        (None, encode({"code": 410}), FailureType.EXPIRED),
+        (504, TOO_LARGE, FailureType.TOO_LARGE),
+        (None, TOO_LARGE, FailureType.TOO_LARGE),
+        (504, b"upstream timed out", FailureType.UNAVAILABLE),
+        (429, b"Too many requests, please try again later.\n", FailureType.THROTTLED),
+        (502, b"<html>\xff</html>", FailureType.UNAVAILABLE),
+        (503, encode({"code": 410}), FailureType.UNAVAILABLE),
+        (401, b"[]", FailureType.UNAUTHORIZED),
+        (403, encode({"details": 3}), FailureType.FORBIDDEN),
+        (422, b"null", FailureType.REJECTED),
+        (None, b'"text"', FailureType.INTERNAL),
+        (204, b"", FailureType.UNAVAILABLE),
     ],
 )
 def test_classification(code, body, cause):
-    assert classify(code, body).cause is cause
+    assert classify(code, body).type is cause
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_a_field_of_any_type_is_kept_and_frames_match_lists(value):
 def test_unreadable_frames(line):
     with pytest.raises(RequestFailed) as raised:
         parse_frame(line, "Pod")
-    assert raised.value.failure.cause is Cause.MALFORMED
+    assert raised.value.failure.type is FailureType.MALFORMED
 
 
 def split(body, rng, kind=None):

@@ -8,7 +8,7 @@ from typing import Any
 from kubernetes_asyncio import client
 
 from ...errors import ReflectorError
-from ...watch import AUTO_QPS, Cause, Failure, failure_of
+from ...watch import AUTO_QPS, Failure, FailureType, failure_of
 from .credentials import Credentials
 from .report import Report
 
@@ -30,7 +30,7 @@ class Cluster:
                 if (failure := failure_of(error)) is None:
                     raise
             pause = failure.retry_after or 1
-            if failure.cause is not Cause.THROTTLED or pause > self.timeout:
+            if failure.type is not FailureType.THROTTLED or pause > self.timeout:
                 break
             await asyncio.sleep(pause)
         return failure
@@ -40,9 +40,13 @@ class Cluster:
         if not isinstance(answer, Failure):
             return answer
         origin, _, server = self.credentials
-        if answer.cause is Cause.UNAUTHORIZED:
+        if answer.type is FailureType.UNAUTHORIZED:
             raise ReflectorError(f"{server} rejects the credentials of {origin} ({answer.message})")
-        verb = "reach" if answer.cause in (Cause.CONNECTION, Cause.TIMEOUT) else "query"
+        verb = (
+            "reach"
+            if answer.type in (FailureType.CONNECTION, FailureType.TIMEOUT, FailureType.UNTRUSTED)
+            else "query"
+        )
         raise ReflectorError(f"Cannot {verb} {server}, using {origin}: {answer.message}")
 
     async def check_server(self, report: Report) -> None:
@@ -62,7 +66,11 @@ class Cluster:
     async def username(self) -> str | None:
         """None if the server does not tell, as before Kubernetes 1.28."""
         review = await self._review("authentication.k8s.io", "selfsubjectreviews", {})
-        if isinstance(review, Failure) and review.cause in (Cause.REJECTED, Cause.FORBIDDEN):
+        if isinstance(review, Failure) and review.type in (
+            FailureType.REJECTED,
+            FailureType.DENIED,
+            FailureType.FORBIDDEN,
+        ):
             return None
         return str(self.require(review)["status"]["userInfo"]["username"])
 

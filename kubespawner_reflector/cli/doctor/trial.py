@@ -8,7 +8,7 @@ from contextlib import suppress
 from ...diagnostics.advice import SHORT_AUDIT_SECONDS, SHORT_WATCH_SECONDS
 from ...reflector import ResumingReflector
 from ...runtime import shared
-from ...watch import Cause, Failure, Observer, Session, WatchEnd
+from ...watch import Failure, FailureType, Observer, Session, WatchEnd
 from .cluster import Cluster
 from .hub_config import HubConfig
 from .report import Report, Status
@@ -33,7 +33,7 @@ class Trial(Observer):
         self._name, self._kind, self._namespace = name, hub.kinds[name], namespace
         self._is_over = asyncio.Event()
         self._stream_failure: Failure | None = None
-        self._failure: Failure | None = Failure(Cause.TIMEOUT, "no answer in time")
+        self._failure: Failure | None = Failure(FailureType.TIMEOUT, "no answer in time")
         self._end: WatchEnd | None = None
         self._listed_at = self._seconds = 0.0
 
@@ -153,4 +153,4 @@ class Trial(Observer):
 
 def _severity(failure: Failure) -> Status:
     """A healthy cluster sometimes answers 429 or 410, and reflectors take that in their stride."""
-    return "warning" if failure.is_routine or failure.cause is Cause.THROTTLED else "problem"
+    return "warning" if failure.is_routine or failure.type is FailureType.THROTTLED else "problem"

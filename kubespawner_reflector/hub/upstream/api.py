@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -63,10 +62,6 @@ def status_of(error: Exception) -> Object:
         if isinstance(status := json.loads(getattr(error, "body", "")), dict):
             return status
     return {}
-
-
-def is_untrusted(error: Exception) -> bool:
-    return isinstance(error, ssl.SSLCertVerificationError)
 
 
 def _means_what_it_says(method: str, error: Any, request: Request) -> bool:

@@ -6,7 +6,7 @@ import asyncio
 from logging import Logger
 
 from ..runtime import first_time, shared
-from ..watch import Cause, Engine, Failure, Resource, printable
+from ..watch import Engine, Failure, FailureType, Resource, printable
 from ..watch.observer import Observer
 from ..watch.steps import ListReason, ListStep, WatchEnd
 from ..watch.waiting import now
@@ -18,7 +18,7 @@ from .outages import OutageLog
 FAILURES_TO_WARN = 3
 
 
-class Reporter(Observer):
+class Diagnostics(Observer):
     def __init__(self, log: Logger, resource: Resource, advisor: Advisor) -> None:
         self._log = log
         self._resource = resource
@@ -88,9 +88,13 @@ class Reporter(Observer):
     def failed(self, verb: str, failure: Failure, stops_watch: bool) -> None:
         metrics.ERRORS.labels(self._kind, failure.status).inc()
         what = self._resource.describe(verb, failure)
-        if failure.cause is Cause.THROTTLED:
+        if failure.type is FailureType.THROTTLED:
             self._advisor.throttled()
-        if verb == "get" and failure.cause is Cause.FORBIDDEN and first_time("get", self._kind):
+        if (
+            verb == "get"
+            and failure.type is FailureType.FORBIDDEN
+            and first_time("get", self._kind)
+        ):
             self._log.warning("%s. Until then, what is not cached is assumed to exist.", what)
         elif failure.is_routine or not stops_watch:
             self._log.debug("%s", what)
@@ -99,11 +103,11 @@ class Reporter(Observer):
 
     def _note_outage(self, what: str, failure: Failure) -> None:
         self._failures_in_a_row += 1
-        if failure.cause in (Cause.FORBIDDEN, Cause.REJECTED):
-            trouble: object = (failure.cause, self._kind)
+        if failure.type in (FailureType.FORBIDDEN, FailureType.REJECTED):
+            trouble: object = (failure.type, self._kind)
         else:
-            trouble = failure.cause is Cause.NO_DESCRIPTORS
-        serious = self._failures_in_a_row >= FAILURES_TO_WARN or failure.cause is Cause.TIMEOUT
+            trouble = failure.type is FailureType.NO_DESCRIPTORS
+        serious = self._failures_in_a_row >= FAILURES_TO_WARN or failure.type is FailureType.TIMEOUT
         self._outages.failed(self._log, self, trouble, what, serious, now())
 
     def crashed(self, error: BaseException) -> None:
