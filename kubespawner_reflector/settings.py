@@ -86,9 +86,9 @@ class ReflectorSettings(ResourceReflector):  # type: ignore[misc]
         zero=False,
         help="""
         While a spawn or a stop waits and the watch shows nothing of its pod for this long, the pod
-        is read directly. Later reads are up to 2.5 times as far apart, and 10 times in a crowd
-        while the watch brings other changes. If the cache is behind, the watch is reconnected, and
-        if it is still behind after this long again, the reflector lists.
+        is read directly. Later reads are up to 2.5 times as far apart, and 10 times in a crowd.
+        If the cache is behind, the watch is reconnected, and if it is still behind after 5 times
+        this long, the reflector lists.
         """,
     )
     backoff_initial_seconds = options.seconds(

@@ -8,7 +8,7 @@ from logging import Logger
 from ..runtime import first_time, shared
 from ..watch import Engine, Failure, FailureType, Resource, printable
 from ..watch.observer import Observer
-from ..watch.steps import ListReason, ListStep, WatchEnd
+from ..watch.policy import ListReason, Strategy, WatchEnd
 from ..watch.waiting import now
 from . import metrics
 from .advice import Advisor
@@ -54,26 +54,29 @@ class Diagnostics(Observer):
                 'c.ResumingReflector.watch_scope = "cluster".'
             )
 
-    def listed(self, step: ListStep, count: int, seconds: float) -> None:
-        metrics.LISTS.labels(self._kind, step.reason.value).inc()
-        metrics.LIST_DURATION.labels(self._kind, step.reason.value).observe(seconds)
-        is_notable = step.reason in (ListReason.BEHIND, ListReason.CURSOR_FAILING)
+    def listed(self, reason: ListReason, strategy: Strategy, count: int, seconds: float) -> None:
+        metrics.LISTS.labels(self._kind, reason.value).inc()
+        metrics.LIST_DURATION.labels(self._kind, reason.value).observe(seconds)
+        is_notable = reason in (ListReason.BEHIND, ListReason.CURSOR_FAILING)
         (self._log.info if is_notable else self._log.debug)(
             "Listed %d %s in %s in %.2f s (reason: %s, strategy: %s)",
             count,
             self._kind,
             self._scope,
             seconds,
-            step.reason.value,
-            step.strategy.value,
+            reason.value,
+            strategy.value,
         )
-        self._advisor.listed(step, count, seconds, self._scope)
+        self._advisor.listed(reason, strategy, count, seconds, self._scope)
 
     def stream_refused(self, failure: Failure) -> None:
         self._advisor.stream_refused(failure)
 
-    def stalled(self, why: Failure) -> None:
-        what = f"The watch of {self._kind} in {self._scope} is open but not moving ({why.message})"
+    def stalled(self) -> None:
+        what = (
+            f"The watch of {self._kind} in {self._scope} is open but not moving "
+            "(the API server's watch cache has stalled)"
+        )
         self._outages.failed(self._log, self, "stalled", what, serious=True, now=now())
 
     def recovered(self) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-import random
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -80,7 +79,7 @@ class Retries:
         self.why: Why | None = None
         self._server, self._manifest, self._key = server, manifest, key or server.key
         self._patience, self._is_called_off = patience, is_called_off
-        self._backoff = Backoff(FIRST_DELAY, LONGEST_DELAY, random.Random())
+        self._backoff = Backoff(FIRST_DELAY, LONGEST_DELAY)
         self._failing_since, self._met_outage, self._may_have_worked = math.inf, False, False
 
     async def run(

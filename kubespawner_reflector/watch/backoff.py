@@ -11,17 +11,16 @@ RESET_AFTER = 120.0
 
 
 class Backoff:
-    def __init__(self, initial: float, longest: float, rng: random.Random) -> None:
+    def __init__(self, initial: float, longest: float) -> None:
         self.initial = min(initial, longest)
         self._longest = longest
-        self._rng = rng
         self._ceiling = self.initial
         self._quiet_since = -math.inf
 
     def next_delay(self, now: float) -> float:
         if now - self._quiet_since >= RESET_AFTER:
             self._ceiling = self.initial
-        delay = self._rng.uniform(self._ceiling / 2, self._ceiling)
+        delay = random.uniform(self._ceiling / 2, self._ceiling)
         self._ceiling = min(self._ceiling * 2, self._longest)
         self._quiet_since = now + delay
         return delay

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import asyncio
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from .packer import Entry
 from .protocol import Object
-from .store import Delta, Store
 from .waiting import Listeners, Signal
 
 # A subscriber that is further behind than this gets one net change for each object.
 BACKLOG = 1000
+
+
+Decode = Callable[[Entry], Object]
+
+
+class Delta(NamedTuple):
+    key: str
+    old: Entry | None
+    new: Entry | None
 
 
 @dataclass(frozen=True)
@@ -27,8 +36,8 @@ class Change:
 class Subscription:
     """An async iterator of changes. Use it in a `with` block, or close it."""
 
-    def __init__(self, store: Store, on_close: Callable[[Subscription], None]) -> None:
-        self._store = store
+    def __init__(self, decode: Decode, on_close: Callable[[Subscription], None]) -> None:
+        self._decode = decode
         self._on_close = on_close
         self._queue: deque[Delta] = deque()
         # An object that comes and goes cancels out, so this is bounded by the cache's size.
@@ -60,9 +69,9 @@ class Subscription:
             self._queue.appendleft(Delta(key, None, new))
             new = None
         if new:
-            return Change("updated" if old else "added", key, self._store.decode(new))
+            return Change("updated" if old else "added", key, self._decode(new))
         assert old
-        return Change("deleted", key, self._store.decode(old))
+        return Change("deleted", key, self._decode(old))
 
     def close(self) -> None:
         self._closed = True
@@ -79,8 +88,8 @@ class Subscription:
 
 
 class Changes:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, decode: Decode) -> None:
+        self._decode = decode
         self._subscriptions: set[Subscription] = set()
         self._listeners = Listeners()
         self.listen = self._listeners.listen
@@ -91,17 +100,16 @@ class Changes:
         return bool(self._subscriptions)
 
     def subscribe(self) -> Subscription:
-        subscription = Subscription(self._store, self._subscriptions.discard)
+        subscription = Subscription(self._decode, self._subscriptions.discard)
         self._subscriptions.add(subscription)
         return subscription
 
-    def publish(self, deltas: Iterable[Delta]) -> None:
-        for delta in deltas:
-            self._listeners.tell(delta.key)
-            for callback in self.callbacks:
-                callback(delta.key)
-            for subscription in self._subscriptions:
-                subscription.push(delta)
+    def publish(self, delta: Delta) -> None:
+        self._listeners.tell(delta.key)
+        for subscription in self._subscriptions:
+            subscription.push(delta)
+        for callback in self.callbacks:
+            callback(delta.key)
 
     def close(self) -> None:
         for subscription in list(self._subscriptions):

@@ -71,6 +71,10 @@ class Failure:
         return self.type in (FailureType.EXPIRED, FailureType.TOO_LARGE)
 
     @property
+    def is_cut_in_body(self) -> bool:
+        return self.in_body and self.type is FailureType.CONNECTION
+
+    @property
     def blames_request(self) -> bool:
         """Might another form of the request work? Not after an outage, a 429 or a missing right."""
         is_refusal = self.in_body or self.type in (FailureType.REJECTED, FailureType.INTERNAL)

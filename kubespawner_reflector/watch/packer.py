@@ -1,16 +1,35 @@
-"""Compression for objects of one kind."""
+"""How one object is kept: compressed, with what the cache must know of it alongside."""
 
 from __future__ import annotations
 
 import zlib
 
-from .table import Entry
+import msgspec
 
 # A window of 8 KiB holds a typical pod, and is much cheaper to set up than zlib's default.
 _WINDOW_BITS = 13
 # Changes come one at a time, and compressing each on arrival finds the CPU's caches cold. A batch
 # costs far less, and an object that has just changed is also the likeliest to be read.
 BATCH = 64
+
+
+class Entry(msgspec.Struct, gc=False):
+    """One cached object. The garbage collector ignores these, which keeps its pauses short."""
+
+    uid: str
+    resource_version: str
+    #: After an etcd restore, a resourceVersion can come round again with other content.
+    checksum: int
+    subject: str | None
+    is_terminating: bool
+    changed_at: float
+    weight: int
+    body: bytes
+    is_packed: bool = False
+
+    @property
+    def content(self) -> tuple[str, int]:
+        return self.resource_version, self.checksum
 
 
 class Packer:

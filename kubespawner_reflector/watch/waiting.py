@@ -138,8 +138,11 @@ class Tasks:
         task.add_done_callback(self._tasks.discard)
         return task
 
+    def cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
     async def cancel_all(self) -> None:
         while pending := [task for task in self._tasks if not task.done()]:
-            for task in pending:
-                task.cancel()
+            self.cancel()
             await asyncio.wait(pending)

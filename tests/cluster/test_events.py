@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from kubespawner_reflector import ResumingEventReflector
 from sandbox import objects
 from sandbox.kubelet import set_running
 
@@ -57,9 +58,9 @@ async def test_a_read_decodes_only_that_pods_events_in_time_order(
     post(cluster, pod, "second", lastTimestamp="2026-01-01T00:00:02Z")
     post(cluster, pod, "first", lastTimestamp="2026-01-01T00:00:01Z")
     post(cluster, objects.pod(namespace, "other"), "other")
-    store, decoded = (await spawner._start_watching_events()).engine._store, []
-    decode = store.decode
-    monkeypatch.setattr(store, "decode", lambda entry: decoded.append(entry) or decode(entry))
+    view, decoded = (await spawner._start_watching_events()).resources, []
+    decode = view._decode
+    monkeypatch.setattr(view, "_decode", lambda entry: decoded.append(entry) or decode(entry))
     assert messages(spawner.events) == ["first", "second"]
     assert len(decoded) == 2
 
@@ -137,3 +138,21 @@ async def test_events_expire_by_our_own_clock(make_spawner, cluster, namespace, 
     await spawner._start_watching_events()
     assert messages(spawner.events) == ["old"]
     await until(lambda: spawner.events == [])
+
+
+@pytest.mark.parametrize("scope", ["cluster", "namespace"])
+async def test_a_flood_costs_no_other_namespace_its_events(
+    start_reflector, cluster, namespace, new_namespace, scope
+):
+    noisy, options = new_namespace("noisy"), {"max_events": 20, "watch_scope": scope}
+    quiet = loud = await start_reflector(ResumingEventReflector, **options)
+    if scope == "namespace":
+        loud = await start_reflector(ResumingEventReflector, namespace=noisy, **options)
+    post(cluster, objects.pod(namespace, "pod"), "before")
+    for i in range(40):
+        post(cluster, objects.pod(noisy, f"pod-{i}"), f"flood {i}")
+    await until(lambda: "flood 39" in messages(loud.events))
+    for message in ("after", "last"):
+        post(cluster, objects.pod(namespace, "pod"), message)
+    await until(lambda: len(quiet.events_about(namespace, "pod")) == 3)
+    assert len({*quiet.resources, *loud.resources}) <= 20

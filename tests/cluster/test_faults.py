@@ -49,7 +49,7 @@ async def test_a_long_outage_takes_one_warning_and_no_relist(
 async def test_someone_waiting_cuts_the_backoff_short(start_reflector, proxy, cluster, namespace):
     reflector = await start_reflector(backoff_initial_seconds=0.01, backoff_max_seconds=9999)
     for _ in range(20):
-        reflector.engine._machine._backoff.next_delay(asyncio.get_running_loop().time())
+        reflector.engine._loop._backoff.next_delay(asyncio.get_running_loop().time())
     with proxy.outage() as outage:
         await until(lambda: outage.hits)
         add_pod(cluster, namespace, "pod")
@@ -150,7 +150,7 @@ async def test_bad_answers_to_lists_and_watches(
 async def test_a_cursor_that_never_works_again(start_reflector, proxy, cluster, namespace, fault):
     reflector = await start_reflector()
     relists = counter("lists_total", kind="pods", reason="cursor_failing")
-    cursor = reflector.engine._machine.cursor
+    cursor = reflector.engine._loop.cursor
     proxy.inject(fault, verb="watch", where=lambda r: r.params["resourceVersion"] == cursor)
     proxy.stall_watches()
     add_pod(cluster, namespace, "pod")
@@ -237,7 +237,7 @@ async def test_start_raises_when_refused(make_reflector):
 
 async def test_running_out_of_descriptors_is_named(make_reflector, caplog):
     reflector = make_reflector()
-    reflector.engine._driver.source.session.transport._connect()
+    reflector.engine._source.session.transport._connect()
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
     try:

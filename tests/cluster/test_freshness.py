@@ -5,8 +5,7 @@ import logging
 
 import pytest
 
-from kubespawner_reflector import ResumingEventReflector
-from kubespawner_reflector.watch import prober
+from kubespawner_reflector import ResumingEventReflector, ResumingPodReflector
 from sandbox import objects
 from sandbox.faults import Hang, Reroute, Respond
 from sandbox.processes import free_port
@@ -15,12 +14,7 @@ from sandbox.user_server import StubServers
 
 from .helpers import LISTS, add_pod, caught_up, counter, logged, until
 
-
-@pytest.fixture(autouse=True)
-def quick_probes(monkeypatch):
-    monkeypatch.setattr(prober, "PROBE_SECONDS", 0.6)
-    monkeypatch.setattr(prober, "SOONEST_SECONDS", 0.3)
-    monkeypatch.setattr(prober, "BOOKMARK_SECONDS", 0.5)
+KINDS = (ResumingPodReflector, ResumingEventReflector)
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +34,7 @@ def test_a_hub_that_restarts_onto_an_old_cache_keeps_its_server(
     port = free_port()
     config = (
         f"c.KubeSpawner.get_pod_url = None; c.KubeSpawner.port = {port}\n"
+        "c.ResumingReflector.request_timeout = 6\n"
         "c.ResumingPodReflector.list_strategy = 'cache'"  # as wherever pods cannot be streamed
     )
 
@@ -92,13 +87,18 @@ async def test_a_server_that_has_lost_etcd_is_not_called_fresh(
     start_reflector, replica, proxy, caplog
 ):
     proxy.inject(Reroute(replica.url))
-    reflector = await start_reflector(request_timeout=1)
+    reflector = await start_reflector(request_timeout=1, timeout_seconds=1)
     proxy.clear()
     with replica.link_paused():
-        await until(lambda: logged(caplog, "is open but not moving"))
+        await until(lambda: logged(caplog, "no answer in time"))
         assert not reflector.is_fresh
     await until(lambda: reflector.is_fresh and logged(caplog, "fresh again", logging.INFO))
     assert proxy.seen(LISTS) == []
+
+
+def is_for_the_watch_cache(request):
+    params = request.params
+    return "resourceVersion" in params and params.get("resourceVersionMatch") != "Exact"
 
 
 @pytest.mark.slow
@@ -107,9 +107,8 @@ async def test_a_stalled_watch_cache_is_found_while_other_requests_work(
 ):
     doomed, _ = (add_pod(cluster, namespace, name) for name in "ab")
     await until(lambda: len(cached_pods(replica, namespace)) == 2)
-    proxy.inject(Reroute(replica.url), where=lambda request: "resourceVersion" in request.params)
+    proxy.inject(Reroute(replica.url), where=is_for_the_watch_cache)
     reflector = await start_reflector(timeout_seconds=2)
-    await until(lambda: len(proxy.seen("probe")) > 4)
     with replica.link_paused():
         cluster.remove(doomed)
         await until(lambda: logged(caplog, "watch cache has stalled"))
@@ -120,11 +119,11 @@ async def test_a_stalled_watch_cache_is_found_while_other_requests_work(
 
 async def test_a_quiet_cluster_raises_no_alarm(start_reflector, proxy, cluster, namespace, caplog):
     add_pod(cluster, namespace, "pod")
-    reflectors = [await start_reflector(), await start_reflector(ResumingEventReflector)]
+    reflectors = [await start_reflector(cls, timeout_seconds=1) for cls in KINDS]
     proxy.clear()
     for round in range(1, 5):
         write_another_kind(cluster, namespace)
-        await until(lambda round=round: len(proxy.seen("probe", "pods")) > 2 * round)
+        await until(lambda round=round: len(proxy.seen("watch", "pods")) > round)
         assert all(reflector.is_fresh for reflector in reflectors)
     assert proxy.seen(LISTS) == []
     assert logged(caplog) == []
@@ -171,7 +170,7 @@ async def test_the_cursor_of_idle_events_keeps_up_with_etcd(
         return len(watches) == 2 and int(watches[1].params["resourceVersion"]) >= revision
 
     await until(has_overlapping_successor)
-    await until(lambda: int(reflector.engine._machine.cursor) >= revision)
+    await until(lambda: int(reflector.engine._loop.cursor) >= revision)
     cluster.create(objects.event(objects.pod(namespace, "pod"), "message"))
     await until(lambda: reflector.resources)
     assert len(proxy.seen(LISTS)) == 1

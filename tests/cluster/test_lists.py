@@ -6,7 +6,7 @@ import time
 import pytest
 
 from kubespawner_reflector import ResumingEventReflector, ResumingPodReflector
-from kubespawner_reflector.watch import driver, session
+from kubespawner_reflector.watch import lists, session
 from sandbox import objects
 from sandbox.faults import Respond, Rewrite, Stall, StripHeader
 
@@ -75,12 +75,12 @@ async def test_a_trickle_of_new_objects_does_not_keep_such_a_stream_alive(
 
 
 async def test_lists_in_flight_are_bounded_and_a_waiting_user_goes_first(make_reflector, proxy):
-    stall = proxy.inject(Stall(), verb=LISTS, times=driver.LISTS_IN_FLIGHT)
+    stall = proxy.inject(Stall(), verb=LISTS, times=lists.LISTS_IN_FLIGHT)
     reflectors = [make_reflector(namespace=f"queued-{i}") for i in range(30)]
     starting = asyncio.gather(*(reflector.start() for reflector in reflectors))
     await until(lambda: sum(r.status == 200 for r in proxy.seen(LISTS)) == stall.times)
     await make_reflector(ResumingEventReflector).start()  # another kind is not held up
-    assert len(proxy.seen(LISTS, "pods")) == driver.LISTS_IN_FLIGHT
+    assert len(proxy.seen(LISTS, "pods")) == lists.LISTS_IN_FLIGHT
 
     waiting = asyncio.create_task(reflectors[-1].wait_for("queued-29/pod", lambda pod: not pod))
     await asyncio.sleep(0)

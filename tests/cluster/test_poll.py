@@ -6,8 +6,8 @@ import threading
 import pytest
 from jupyterhub.objects import Server
 
-from kubespawner_reflector.watch import checker
-from kubespawner_reflector.watch.checker import GETS_IN_FLIGHT
+from kubespawner_reflector.watch import reads
+from kubespawner_reflector.watch.reads import GETS_IN_FLIGHT
 from sandbox import objects
 from sandbox.faults import Delay, DelayResponse, Hang, Refuse, Respond
 from sandbox.kubelet import set_running, set_terminated
@@ -71,20 +71,20 @@ async def test_polls_wait_for_a_long_first_list_that_is_moving(make_spawner, pro
 
 
 async def test_a_get_that_nobody_waits_for_any_more_is_dropped(spawner, proxy, monkeypatch):
-    monkeypatch.setattr(checker, "QUEUE_SECONDS", 0.05)
+    monkeypatch.setattr(reads, "QUEUE_SECONDS", 0.05)
     proxy.inject(Hang(), verb="get")
     assert await spawner.poll() is None
-    assert not spawner.pod_reflector.engine._checker._asking
+    assert not spawner.pod_reflector.engine._reads._queued
 
 
 async def test_a_pod_that_the_watch_has_not_shown(spawner, proxy, cluster):
-    cursor = spawner.pod_reflector.engine._driver.machine.cursor
+    cursor = spawner.pod_reflector.engine._loop.cursor
     found = counter("confirmations_total", kind="pods", outcome="found")
     proxy.stall_watches()
     run_pod(cluster, spawner)
     assert await spawner.poll() is None
     assert found() == 1
-    assert spawner.pod_reflector.engine._driver.machine.cursor == cursor
+    assert spawner.pod_reflector.engine._loop.cursor == cursor
 
 
 async def test_a_poll_that_finds_the_cache_behind_mends_it(make_spawner, proxy, cluster):
@@ -171,7 +171,7 @@ async def test_an_ended_pod_gives_its_exit_code_and_is_deleted(spawner, cluster)
 async def test_a_404_from_before_a_spawn_does_not_condemn_it(spawner, proxy, cluster):
     answer = threading.Event()
     proxy.inject(DelayResponse(answer), verb="get", times=1)
-    spawner.pod_reflector.engine._driver.source._timeout = 60
+    spawner.pod_reflector.engine._source._timeout = 60
     poll = asyncio.create_task(spawner.poll())
     await until(lambda: proxy.seen("get") and proxy.seen("get")[0].upstream_status)
     proxy.stall_watches()

@@ -98,7 +98,7 @@ async def test_the_api_server_is_killed_and_then_terminated(
         proxy.clear()
         proxy.stall_watches()
         add_pod(cluster, namespace, f"missed-{kill}".lower())
-        cursor = reflector.engine._machine.cursor
+        cursor = reflector.engine._loop.cursor
         await asyncio.to_thread(plane.restart_apiserver, kill)
         proxy.cut_watches()
         await caught_up(reflector, cluster, namespace)
@@ -194,8 +194,8 @@ async def test_subscribers_hear_of_watched_and_relisted_changes(
     assert [(change.type, change.object["metadata"]["name"]) for change in heard] == [
         ("added", "a"),
         ("updated", "a"),
-        ("added", "b"),
         ("deleted", "a"),
+        ("added", "b"),
     ]
 
 

@@ -24,6 +24,10 @@ def item(*args, **kwargs):
     return parse_item(encode(obj(*args, **kwargs)))
 
 
+def put(store, item):
+    store.put(item.key, store.entry_for(item))
+
+
 def frame(type, object):
     return encode({"type": type, "object": object}) + b"\n"
 

@@ -49,15 +49,20 @@ async def test_a_restore_is_mended_in_every_namespace(undone, how):
     assert all(len(engine.record.lists) <= 3 and engine.status.is_fresh for engine in engines)
 
 
+@pytest.mark.parametrize("is_quiet", [False, True])
 @in_virtual_time
-async def test_probes_do_not_grow_with_the_namespaces_and_outlive_the_first_reflector():
+async def test_only_a_watch_that_brought_nothing_costs_a_probe(is_quiet):
     cluster = Cluster()
     engines = [cluster.engine(f"ns{i}") for i in range(300)]
-    await asyncio.sleep(60)
-    engines[0].task.cancel()
+    engines[-1].run_beside(keep_writing(cluster, 1e-9 if is_quiet else 1))
+    await asyncio.sleep(120)
+    await engines[0].stop()
     cluster.requests.clear()
     await asyncio.sleep(120)
-    assert 6 <= len(cluster.seen("probe")) <= 14
+    counts = [request for request in cluster.seen("probe") if "limit" in request.params]
+    assert len(counts) in ((2, 3, 4) if is_quiet else (0,))
+    others = len(cluster.seen("probe")) - len(counts)
+    assert others == pytest.approx(len(cluster.seen("watch")) if is_quiet else 0, rel=0.01)
 
 
 @pytest.mark.parametrize("has_new_etcd", [False, True])
@@ -83,10 +88,10 @@ async def test_a_server_that_has_lost_etcd_is_not_called_fresh():
     engine = await watching(cluster)
     cluster.stall()
     cluster.fault = lambda request: None if request.verb == "watch" else HANG
-    await within(40, lambda: not engine.status.is_fresh)
+    await within(61, lambda: not engine.status.is_fresh)
     assert not await engine.until(lambda status: status.is_fresh, timeout=300)
     cluster.fault = lambda request: None
-    await within(15, lambda: engine.status.is_fresh)
+    await within(21, lambda: engine.status.is_fresh)
     assert engine.record.lists == ["initial"]
 
 
@@ -100,14 +105,14 @@ async def test_a_stalled_watch_cache_is_found_while_etcd_answers(change, has_new
     cluster.write("latest")
     cluster.stall()
     cluster.write(change.split()[0], delete="deleted" in change)
-    await within(90, lambda: engine.record.stalls)
+    await within(125, lambda: engine.record.stalls)
     assert is_right(engine, cluster)()
     assert not await engine.until(lambda status: status.is_fresh, timeout=300)
     cluster.write("another")
     await within(60, is_right(engine, cluster))
 
     cluster.stall(False)
-    await within(15, lambda: engine.status.is_fresh)
+    await within(60, lambda: engine.status.is_fresh)
     await asyncio.sleep(70)
     lists = len(engine.record.lists)
     await asyncio.sleep(600)
@@ -233,10 +238,9 @@ async def test_a_slow_count_is_seldom_repeated_and_leaves_the_cache_fresh():
     engine = await watching(cluster)
     cluster.fault = lambda request: HANG if is_count(request) else None
     for _ in range(600):
-        cluster.write_others(1)
         await asyncio.sleep(1)
         assert engine.status.is_fresh
-    assert sum(map(is_count, cluster.requests)) <= 4
+    assert 1 <= sum(map(is_count, cluster.requests)) <= 4
 
 
 class OneLaggingNamespace(Cluster):
@@ -255,9 +259,8 @@ async def test_one_lagging_watch_does_not_relist_the_other_namespaces():
     cluster.write("a", namespace="ns0")
     engines = [cluster.engine(f"ns{i}") for i in range(20)]
     await asyncio.sleep(30)
-    last_probe = [r.time for r in cluster.seen("probe") if "fieldSelector" in r.params][-1]
-    await asyncio.sleep(last_probe + 19.9 - now())  # just before the next
-    cluster.lags_until = now() + 4
+    await asyncio.sleep(cluster.watches[0].time + 49 - now())  # just before the watch ends
+    cluster.lags_until = now() + 8
     cluster.write("a", namespace="ns0")
     await asyncio.sleep(60)
     assert [len(engine.record.lists) for engine in engines[1:]] == [1] * 19

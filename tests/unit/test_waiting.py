@@ -7,13 +7,12 @@ from contextlib import AsyncExitStack
 import pytest
 
 from kubespawner_reflector.watch import changes, waiting
-from kubespawner_reflector.watch.changes import Changes
 from kubespawner_reflector.watch.gate import Gate, Ticket
 from kubespawner_reflector.watch.packer import Packer
 from kubespawner_reflector.watch.store import ObjectView, Store
 from kubespawner_reflector.watch.waiting import Signal
 
-from .samples import item
+from .samples import item, put
 
 
 async def test_the_urgent_go_first_and_the_cancelled_free_their_place():
@@ -62,10 +61,10 @@ async def test_many_waiters_wake_in_batches():
 
 
 async def test_a_reused_name_is_a_deletion_and_an_addition():
-    feed = Changes(store := Store(Packer()))
-    store.put(item("a", uid="first"), 0)
+    feed = (store := Store(Packer())).changes
+    put(store, item("a", uid="first"))
     with feed.subscribe() as subscription:
-        feed.publish(store.put(item("a", 2, uid="second"), 0))
+        put(store, item("a", 2, uid="second"))
         seen = [await anext(subscription) for _ in range(2)]
     assert [(c.type, c.object["metadata"]["uid"]) for c in seen] == [
         ("deleted", "first"),
@@ -78,7 +77,7 @@ async def test_a_reused_name_is_a_deletion_and_an_addition():
 async def test_a_slow_subscriber_holds_little_and_still_ends_up_right(seed, monkeypatch):
     monkeypatch.setattr(changes, "BACKLOG", 10)
     rng, mirror = random.Random(seed), {}
-    feed = Changes(store := Store(Packer()))
+    feed = (store := Store(Packer())).changes
     subscription = feed.subscribe()
 
     def backlog():
@@ -91,8 +90,8 @@ async def test_a_slow_subscriber_holds_little_and_still_ends_up_right(seed, monk
             mirror[change.key] = change.object
 
     for version in range(2000):  # ever new names, and never more than five objects
-        feed.publish(store.put(item(f"p{version // 2}", version), 0))
-        feed.publish(store.delete(item(f"p{version // 2 - 4}"), 0))
+        put(store, item(f"p{version // 2}", version))
+        store.remove(f"ns/p{version // 2 - 4}")
         assert backlog() <= 10 + 2 * 5
         if rng.random() < 0.05 and backlog():
             await read()

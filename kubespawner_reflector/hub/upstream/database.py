@@ -8,7 +8,6 @@ the rows now hold, and write them from a thread, in batches, on a connection of 
 from __future__ import annotations
 
 import asyncio
-import random
 import time
 from collections.abc import Callable, Hashable, Iterable
 from itertools import islice
@@ -101,7 +100,7 @@ class Writer:
         self._waiting: dict[tuple[Any, Hashable], Write] = {}
         self._tasks = Tasks()
         self._is_writing = False
-        self._backoff = Backoff(FIRST_RETRY, LONGEST_RETRY, random.Random())
+        self._backoff = Backoff(FIRST_RETRY, LONGEST_RETRY)
 
     def add(self, row: Any, topic: Hashable, write: Write) -> None:
         self._waiting[row, topic] = write
