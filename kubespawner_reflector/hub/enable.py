@@ -9,10 +9,10 @@ from kubespawner import KubeSpawner
 from traitlets.config import Config
 from traitlets.log import get_logger
 
-from .announce import announce
 from .config import find_subclass, resolve, setting
-from .large_hub import enable_large_hub
-from .scout import begin_once_the_hub_is_up
+from .extras.large_hub import enable_large_hub
+from .extras.scout import begin_once_the_hub_is_up
+from .reporting.announce import announce
 from .spawner import ReflectorSpawner
 from .upstream.compatibility import require_compatible_kubespawner
 

@@ -14,10 +14,10 @@ from ..reflector import ResumingReflector
 from ..runtime import shared
 from ..watch import Absent, Engine
 from .config import ReflectorClass, resolve
-from .monitor import Monitor
-from .orphans import Orphans
+from .extras.orphans import Orphans
 from .pool import Key, Member
-from .server import Phase, Server
+from .server.monitor import Monitor
+from .server.server import Phase, Server
 from .upstream import view
 
 # How long a user waits for a first list that we can do without: any in a stop, events in a spawn.

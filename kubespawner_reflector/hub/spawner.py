@@ -24,21 +24,26 @@ from ..kinds import ResumingEventReflector, ResumingPodReflector
 from ..pods.reasons import LIMIT_NAMES, Reason
 from ..runtime import first_time, shared
 from ..watch import Object
-from . import notices, pool, record, report, scout, unfinished
-from .announce import announce
-from .check import prepare_check
+from . import pool
 from .config import LatestResolved
-from .create import create_pod, require_followable
-from .events import made_safe
-from .monitor import Monitor
-from .orphans import Orphans
-from .poll import poll, update_route
-from .progress import with_plain_lines
+from .extras import scout
+from .extras.orphans import Orphans
 from .reflectors import start_reflector
-from .retries import Retries
-from .server import Phase, Server
-from .spawn import Spawn
-from .stop import Deletion, Send, stop
+from .reporting import journal as report
+from .reporting import pages as notices
+from .reporting import record
+from .reporting.announce import announce
+from .reporting.progress import with_plain_lines
+from .server import orders as unfinished
+from .server.check import prepare_check
+from .server.create import create_pod, require_followable
+from .server.monitor import Monitor
+from .server.poll import poll, update_route
+from .server.requests import Retries
+from .server.server import Phase, Server
+from .server.spawn import Spawn
+from .server.spawn_events import made_safe
+from .server.stop import Deletion, Send, stop
 from .upstream import api, claims, http_check, view
 from .upstream.compatibility import require_compatible_kubespawner
 from .upstream.spawn_errors import hubs_spawn

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 
-from kubespawner_reflector.hub.monitor import POLLS_AT_ONCE
+from kubespawner_reflector.hub.server.monitor import POLLS_AT_ONCE
 from sandbox import objects
 from sandbox.faults import DelayResponse
 from sandbox.kubelet import set_failed
@@ -22,7 +22,7 @@ async def adopt(spawner, cluster, on_death):
 async def test_a_crowd_of_deaths_takes_turns_and_asks_nothing(
     make_spawner, proxy, cluster, namespace, monkeypatch
 ):
-    monkeypatch.setattr("kubespawner_reflector.hub.monitor.LONGEST_TURN", 60)
+    monkeypatch.setattr("kubespawner_reflector.hub.server.monitor.LONGEST_TURN", 60)
     told, under_way, release = [], [], asyncio.Event()
 
     async def on_death(spawner):

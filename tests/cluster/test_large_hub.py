@@ -12,7 +12,7 @@ CONFIG = """
 import asyncio
 from jupyterhub.proxy import ConfigurableHTTPProxy
 from kubespawner_reflector.diagnostics import advice
-from kubespawner_reflector.hub import proxy
+from kubespawner_reflector.hub.extras import proxy
 
 class SiteProxy(ConfigurableHTTPProxy):
     async def add_route(self, routespec, target, data):

@@ -5,15 +5,15 @@ from itertools import pairwise
 
 import pytest
 
-from kubespawner_reflector.hub import orphans
-from kubespawner_reflector.hub.orphans import HubIdentity
+from kubespawner_reflector.hub.extras import orphans
+from kubespawner_reflector.hub.extras.orphans import HubIdentity
 from sandbox import objects
 from sandbox.service import wait_for
 
 from .helpers import logged, until
 
 QUICK = """\
-from kubespawner_reflector.hub import orphans
+from kubespawner_reflector.hub.extras import orphans
 orphans.UNCLAIMED_SECONDS, orphans.SCAN_SECONDS = 1, 0.2
 """
 

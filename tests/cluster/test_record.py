@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from kubespawner import KubeSpawner
 
-from kubespawner_reflector.hub import record
-from kubespawner_reflector.hub.upstream.event_log import SCHEMA_ID
+from kubespawner_reflector.hub.reporting import record
+from kubespawner_reflector.hub.reporting.event_log import SCHEMA_ID
 from kubespawner_reflector.pods.reasons import Reason, Why
 from sandbox import objects
 from sandbox.kubelet import Kubelet, bind, set_failed, set_running

@@ -19,7 +19,7 @@ from ..fates import DEATHS, FAILED_STARTS, RESTARTS, Failure, HubUnderTest, user
 NAMESPACE = "replays"
 PORT = free_port()
 CONFIG = f"""\
-from kubespawner_reflector.hub import monitor
+from kubespawner_reflector.hub.server import monitor
 from kubespawner_reflector.pods import state
 
 # A deletion cannot be backdated, and the real wait is a minute.

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from jupyterhub import orm
 
-from kubespawner_reflector.hub import record
+from kubespawner_reflector.hub.reporting import record
 from kubespawner_reflector.hub.upstream import database
 from sandbox.pod_status import set_exited, set_restarted, set_terminated
 from sandbox.service import wait_for
@@ -126,7 +126,7 @@ def test_a_crash_while_the_database_is_down(make_hub, proxy, cluster, namespace)
 
 
 BROKEN = """\
-from kubespawner_reflector.hub import record
+from kubespawner_reflector.hub.reporting import record
 
 def fail(*_):
     raise RuntimeError("the record is broken")

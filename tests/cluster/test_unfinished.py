@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 from jupyterhub.objects import Server
 
-from kubespawner_reflector.hub import unfinished
+from kubespawner_reflector.hub.server import orders as unfinished
 from sandbox.pod_status import bind
 from sandbox.service import wait_for
 

@@ -12,7 +12,7 @@ from jupyterhub.proxy import ConfigurableHTTPProxy, Proxy
 from traitlets.config import Config
 
 from kubespawner_reflector import ConfigError, enable
-from kubespawner_reflector.hub import proxy
+from kubespawner_reflector.hub.extras import proxy
 
 
 def enabled(value=True, **hub):

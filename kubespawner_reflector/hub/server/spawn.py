@@ -17,25 +17,25 @@ from typing import Any
 
 from jupyterhub.utils import maybe_future
 
-from ..pods.reasons import LIMITED_BY, Reason, Why
-from ..pods.starting import may_hide_work
-from ..pods.state import PodState, Stage
-from ..pods.text import safe_text
-from ..runtime import shared
-from ..watch import Absent, Answer, Engine, Object, Signal, unmet_labels
-from . import report
-from .claim_events import ClaimEvents
-from .events import SpawnEvents
-from .server import Phase, Server
-from .timeline import STAGES, Timeline
-from .upstream import waits
-from .upstream.spawn_errors import (
+from ...pods.reasons import LIMITED_BY, Reason, Why
+from ...pods.starting import may_hide_work
+from ...pods.state import PodState, Stage
+from ...pods.text import safe_text
+from ...runtime import shared
+from ...watch import Absent, Answer, Engine, Object, Signal, unmet_labels
+from ..reporting import journal as report
+from ..reporting.timeline import STAGES, Timeline
+from ..upstream import waits
+from ..upstream.spawn_errors import (
     FailureCount,
     SpawnTimedOut,
     StillThere,
     is_hubs_timeout,
     why_raised,
 )
+from .claim_events import ClaimEvents
+from .server import Phase, Server
+from .spawn_events import SpawnEvents
 
 LOOK_SECONDS = 0.25
 # A site's `is_pod_running` may depend on more than the pod.

@@ -11,10 +11,10 @@ from logging import DEBUG
 
 import msgspec
 
-from ..kinds import complete_event, in_order
-from ..watch import Object
+from ...kinds import complete_event, in_order
+from ...watch import Object
+from ..upstream import api, view
 from .server import Server
-from .upstream import api, view
 
 LIST_SECONDS = 5.0
 

@@ -8,11 +8,11 @@ from functools import partial
 from logging import ERROR, WARNING
 from weakref import WeakValueDictionary
 
-from ..pods.state import OVERDUE_SECONDS, PodState, Stage
-from ..runtime import shared
-from ..watch import Engine, Gate, Ticket
-from . import report
-from .pool import Pool
+from ...pods.state import OVERDUE_SECONDS, PodState, Stage
+from ...runtime import shared
+from ...watch import Engine, Gate, Ticket
+from ..pool import Pool
+from ..reporting import journal as report
 from .server import Phase, Server
 
 # Each death costs the Hub database writes and a call to its proxy, so a crowd of them takes turns.

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from urllib.parse import urlparse
 from weakref import WeakSet
 
-from ..pods.state import Stage, read_pod
-from ..pods.text import safe_text
-from ..runtime import shared
-from ..watch import Absent, Engine, Object, Pacer, failure_of
-from . import report
-from .monitor import Monitor
-from .pool import Pool, reflectors
-from .server import NAMES, Server
-from .upstream import api, view
+from ...pods.state import Stage, read_pod
+from ...pods.text import safe_text
+from ...runtime import shared
+from ...watch import Absent, Engine, Object, Pacer, failure_of
+from ..pool import Pool, reflectors
+from ..reporting import journal as report
+from ..server.monitor import Monitor
+from ..server.server import NAMES, Server
+from ..upstream import api, view
 
 UNCLAIMED_SECONDS = 120
 SCAN_SECONDS = 10

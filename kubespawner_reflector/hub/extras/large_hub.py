@@ -8,8 +8,8 @@ from jupyterhub.app import JupyterHub
 from traitlets import TraitError
 from traitlets.config import Config
 
-from .. import options
-from ..errors import ConfigError
+from ... import options
+from ...errors import ConfigError
 from .proxy import PacedProxy
 
 _ENABLED = options.switch(False, help="Whether to keep a large Hub from freezing: see PacedProxy.")

@@ -7,10 +7,10 @@ from typing import Any
 
 from jupyterhub.app import JupyterHub
 
-from ..runtime import first_time, shared
-from . import unfinished
-from .pool import Pool, reflectors
-from .upstream import database, view
+from ...runtime import first_time, shared
+from ..pool import Pool, reflectors
+from ..server import orders as unfinished
+from ..upstream import database, view
 
 STAND_IN = "kubespawner-reflector"
 LOOK_SECONDS = 0.2

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any
 
-from .spawn import LOOK_SECONDS, Spawn
+from ..server.spawn import LOOK_SECONDS, Spawn
 
 Step = dict[str, Any]
 

@@ -7,17 +7,17 @@ import time
 from datetime import datetime
 from typing import Any
 
-from ..pods.endings import why_killed
-from ..pods.fields import Events
-from ..pods.reasons import Reason, Why
-from ..pods.state import PodState, read_pod
-from ..pods.text import safe_text
-from ..runtime import shared
-from ..watch import Engine, Object, Signal, Version
-from . import record
-from .pool import Pool, reflectors
-from .unfinished import Order
-from .upstream import database, view
+from ...pods.endings import why_killed
+from ...pods.fields import Events
+from ...pods.reasons import Reason, Why
+from ...pods.state import PodState, read_pod
+from ...pods.text import safe_text
+from ...runtime import shared
+from ...watch import Engine, Object, Signal, Version
+from ..pool import Pool, reflectors
+from ..reporting import record
+from ..upstream import database, view
+from .orders import Order
 
 #: Ends each log line about a server.
 NAMES = " [user=%r server=%r node=%r]"

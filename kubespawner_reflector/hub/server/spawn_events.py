@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 
-from ..kinds import in_order
-from ..pods.fields import seconds
-from ..pods.text import safe_text
-from ..watch import Engine, Object
+from ...kinds import in_order
+from ...pods.fields import seconds
+from ...pods.text import safe_text
+from ...watch import Engine, Object
 
 # The kubelet's own limit.
 LONGEST_MESSAGE = 1024

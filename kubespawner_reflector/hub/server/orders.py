@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from ..pods.fields import seconds
-from ..watch import Object
+from ...pods.fields import seconds
+from ...watch import Object
 
 KEY = "kubespawner_reflector_deleting"
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from ..pods.reasons import Why
+from ...pods.reasons import Why
 
 KEY = "kubespawner_reflector"
 ENTRIES = 5

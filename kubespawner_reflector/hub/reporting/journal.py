@@ -7,12 +7,12 @@ from logging import WARNING
 
 from prometheus_client import Counter, Gauge
 
-from ..diagnostics.metrics import metric_name
-from ..pods.reasons import Reason, Why
-from ..pods.state import PodState
-from . import record
-from .server import Phase, Server
-from .upstream import event_log, view
+from ...diagnostics.metrics import metric_name
+from ...pods.reasons import Reason, Why
+from ...pods.state import PodState
+from ..server.server import Phase, Server
+from ..upstream import view
+from . import event_log, record
 
 #: An exit may have had a cause that only an event tells, and events have a watch of their own.
 NEEDS_EVENTS = (Reason.EXITED, Reason.CRASHED, Reason.UNKNOWN)

@@ -10,14 +10,14 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from logging import DEBUG, ERROR, INFO
 
-from ..kinds import held_pods, in_order
-from ..pods.fields import state_of
-from ..pods.reasons import Reason, Why
-from ..pods.state import GONE, PodState, Stage
-from ..watch import Absent, Answer, Engine, Listener, Object
-from . import report
+from ...kinds import held_pods, in_order
+from ...pods.fields import state_of
+from ...pods.reasons import Reason, Why
+from ...pods.state import GONE, PodState, Stage
+from ...watch import Absent, Answer, Engine, Listener, Object
+from ..reporting import journal as report
+from ..upstream import view
 from .server import Phase, Server
-from .upstream import view
 
 # For the first list of events, if a death needs them.
 EVENT_LIST_SECONDS = 5.0

@@ -14,12 +14,12 @@ import asyncio
 from contextlib import aclosing
 from logging import ERROR
 
-from ..pods.state import Stage
-from ..watch import Absent
-from . import report
+from ...pods.state import Stage
+from ...watch import Absent
+from ..reporting import journal as report
+from ..upstream import http_check, view
 from .poll import note_end
 from .server import Server
-from .upstream import http_check, view
 
 
 async def prepare_check(server: Server) -> None:

@@ -2,8 +2,8 @@
 
 from prometheus_client import Gauge, Histogram
 
-from ..diagnostics.metrics import metric_name
-from ..pods.reasons import WAITING_LINES, Reason
+from ...diagnostics.metrics import metric_name
+from ...pods.reasons import WAITING_LINES, Reason
 
 # A state that passes sooner than this is not worth a line.
 SETTLE_SECONDS = 0.5

@@ -8,9 +8,9 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ..pods.reasons import Reason, Why
-from ..pods.text import safe_text
-from ..watch import (
+from ...pods.reasons import Reason, Why
+from ...pods.text import safe_text
+from ...watch import (
     Absent,
     Answer,
     Backoff,
@@ -21,9 +21,9 @@ from ..watch import (
     Ticket,
     failure_of,
 )
+from ..upstream import api, view
+from ..upstream.spawn_errors import SpawnFailed, SpawnRefused, SpawnTimedOut
 from .server import Server
-from .upstream import api, view
-from .upstream.spawn_errors import SpawnFailed, SpawnRefused, SpawnTimedOut
 
 FIRST_DELAY, LONGEST_DELAY = 0.25, 5.0
 # The API server itself gives up on a request after this long.

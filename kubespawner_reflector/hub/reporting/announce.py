@@ -5,11 +5,11 @@ from __future__ import annotations
 from logging import Logger, LoggerAdapter
 from typing import Any
 
-from .. import __about__
-from ..diagnostics import metrics
-from ..kinds import ResumingEventReflector
-from ..runtime import first_time
-from .config import KindConfig, Resolved
+from ... import __about__
+from ...diagnostics import metrics
+from ...kinds import ResumingEventReflector
+from ...runtime import first_time
+from ..config import KindConfig, Resolved
 
 _ALWAYS_SHOWN = ("list_strategy", "timeout_seconds", "audit_seconds")
 

@@ -15,15 +15,15 @@ from contextlib import aclosing
 from functools import partial
 from logging import ERROR, INFO, WARNING
 
-from ..pods.reasons import Reason
-from ..pods.state import read_pod
-from ..watch import Absent, Failure, FailureType, Listener, Object, RequestFailed
-from . import report
-from .retries import NO_RIGHTS, Retries, users_patience
+from ...pods.reasons import Reason
+from ...pods.state import read_pod
+from ...watch import Absent, Failure, FailureType, Listener, Object, RequestFailed
+from ..reporting import journal as report
+from ..upstream import api, database, waits
+from ..upstream.spawn_errors import StillThere, why_raised
+from .orders import Order, without
+from .requests import NO_RIGHTS, Retries, users_patience
 from .server import Phase, Server
-from .unfinished import Order, without
-from .upstream import api, database, waits
-from .upstream.spawn_errors import StillThere, why_raised
 
 # A user sees why their spawn failed only when its stop is over, and the Hub hears of a death only
 # when the poll is. A finalizer can make either take for ever.

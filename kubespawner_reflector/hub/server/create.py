@@ -6,13 +6,13 @@ import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ..pods.reasons import Reason, Why
-from ..pods.text import safe_text
-from ..watch import Engine, Object, Status, unmet_labels
-from .retries import RIGHTS_SECONDS, Retries
+from ...pods.reasons import Reason, Why
+from ...pods.text import safe_text
+from ...watch import Engine, Object, Status, unmet_labels
+from ..upstream import view
+from ..upstream.spawn_errors import SpawnFailed
+from .requests import RIGHTS_SECONDS, Retries
 from .server import Server
-from .upstream import view
-from .upstream.spawn_errors import SpawnFailed
 
 #: Holds a random value, which tells the pod of this request from an earlier one of its name.
 REQUEST_ID = "kubespawner-reflector/request-id"

@@ -1,0 +1,1 @@
+"""What looks after the Hub as a whole, and not one server."""

@@ -1,0 +1,1 @@
+"""One user's server, and what moves it. Start with server.py."""
