@@ -15,7 +15,7 @@ from ..runtime import shared
 from ..watch import Absent, Engine
 from .config import ReflectorClass, resolve
 from .extras.orphans import Orphans
-from .pool import Key, Member
+from .pool import Key, Member, Pool
 from .server.monitor import Monitor
 from .server.server import Phase, Server
 from .upstream import view
@@ -36,7 +36,7 @@ async def start_reflector(
     """Never raises over the API's state. In an outage, the cache may be unfilled afterwards."""
 
     async def use(key: Key) -> Member:
-        member = server.pool.get(key) or _add(server, key, asked_for, options)
+        member = shared(Pool).get(key) or _add(server, key, asked_for, options)
         if give_priority:
             give_priority(member.reflector.engine)
         is_optional = server.is_stopping or (kind == "events" and server.phase is Phase.STARTING)
@@ -45,7 +45,7 @@ async def start_reflector(
 
     member = await use(key := view.reflector_key(server.spawner, kind))
     if key[1] is None and may_fall_back and member.was_never_allowed:
-        member = server.pool.narrow(member, await use((kind, server.spawner.namespace)))
+        member = shared(Pool).narrow(member, await use((kind, server.spawner.namespace)))
     engine = member.reflector.engine
     if kind == "pods" and not server.has_user_waiting:
         await _until_cache_knows(engine, server.key)
@@ -71,7 +71,7 @@ def _add(server: Server, key: Key, asked_for: type, given: dict[str, Any]) -> Me
     # No parent: a shared reflector must not keep its first user's spawner alive.
     reflector = cls(config=Config({cls.__name__: options}), log=spawner.log, **given | scope)
     is_needed = partial(monitor.has_servers_in, reflector.engine)
-    member = server.pool.add(key, reflector, is_needed, not spawner.enable_user_namespaces)
+    member = shared(Pool).add(key, reflector, is_needed, not spawner.enable_user_namespaces)
     if kind == "pods":
         monitor.attach(reflector.engine)
         shared(Orphans).start()

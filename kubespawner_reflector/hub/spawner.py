@@ -11,7 +11,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
-from datetime import datetime, timezone
 from functools import partial
 from logging import INFO
 from typing import Any
@@ -29,21 +28,24 @@ from .config import LatestResolved
 from .extras import scout
 from .extras.orphans import Orphans
 from .reflectors import start_reflector
-from .reporting import journal as report
-from .reporting import pages as notices
-from .reporting import record
+from .reporting import pages
 from .reporting.announce import announce
+from .reporting.journal import Journal
 from .reporting.progress import with_plain_lines
-from .server import orders as unfinished
+from .server import orders
+from .server.address import update_route
+from .server.caches import cache_of
 from .server.check import prepare_check
-from .server.create import create_pod, require_followable
+from .server.create import create_pod, note_creation, require_followable
+from .server.deletion import Deletions
 from .server.monitor import Monitor
-from .server.poll import poll, update_route
+from .server.poll import poll
 from .server.requests import Retries
 from .server.server import Phase, Server
 from .server.spawn import Spawn
 from .server.spawn_events import made_safe
-from .server.stop import Deletion, Send, stop
+from .server.stop import stop
+from .server.words import log
 from .upstream import api, claims, http_check, view
 from .upstream.compatibility import require_compatible_kubespawner
 from .upstream.spawn_errors import hubs_spawn
@@ -108,11 +110,12 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         require_compatible_kubespawner()
-        self.__server = Server(self)
+        super().__init__(*args, **kwargs)
+        self.__journal = Journal(self)
+        self.__server = Server(self, view.names_of(self), self.__journal.hear)
+        self.__deletions = Deletions(self.__server)
         self.__spawn: Spawn | None = None
         self.__progress_readers = 0
-        super().__init__(*args, **kwargs)
-        self.__server.learn_names()
         classes = {"pods": self.pod_reflector_class, "events": self.event_reflector_class}
         resolved = shared(LatestResolved).resolve(self.config, type(self), **classes)
         self.__scopes = {name: kind["watch_scope"] for name, kind in resolved.kinds.items()}
@@ -120,9 +123,9 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         if first_time(type(self)):
             announce(self.log, resolved, self.enable_user_namespaces, self.events_enabled)
             scout.begin_once_the_hub_is_up(ReflectorSpawner)
-        pages = view.hub_setting(self, "jinja2_env")
-        if pages and self.show_stop_reasons and first_time("pages"):
-            notices.add_to_pages(pages)
+        templates = view.hub_setting(self, "jinja2_env")
+        if templates and self.show_stop_reasons and first_time("pages"):
+            pages.add_notices(templates)
 
     def __is_ours(self, method: str) -> bool:
         return getattr(type(self), method) is getattr(ReflectorSpawner, method)
@@ -133,7 +136,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
 
     @api.setter
     def api(self, client: Any) -> None:
-        self.__api = api.with_observer(client, self.__server.note_creation)
+        self.__api = api.with_observer(client, lambda *pod: note_creation(self.__server, *pod))
 
     # Reflectors. KubeSpawner reads them from `reflectors`, which a subclass may have redeclared.
 
@@ -150,7 +153,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         scope = self.__scopes.get(kind)
         if scope == "cluster":
             return kind, None
-        if scope == "namespace" or kind in self.__server.pool.narrowed:
+        if scope == "namespace" or kind in shared(pool.Pool).narrowed:
             return kind, self.namespace
         return super()._get_reflector_key(kind)
 
@@ -161,11 +164,11 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
             return await super()._start_reflector(kind, reflector_class, replace, **kwargs)
         spawn, working = (
             self.__active_spawn(),
-            self.__server.pool.working(self._get_reflector_key(kind)),
+            shared(pool.Pool).working(self._get_reflector_key(kind)),
         )
         if working and not (spawn or replace):
             return working
-        was_running = self.__server.cache(kind)
+        was_running = cache_of(self.__server, kind)
         reflector = await start_reflector(
             self.__server,
             kind,
@@ -192,21 +195,21 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
             if spawn:
                 spawn.look()
             return list(spawn.events.shown) if spawn else []
-        reflector, pods = self.event_reflector, server.cache()
+        reflector, pods = self.event_reflector, cache_of(server, "pods")
         events = reflector.events_about(self.namespace, self.pod_name) if reflector else []
         return [
             made_safe(event, pods.objects.get(server.key) if pods else None) for event in events
         ]
 
     async def progress(self) -> AsyncIterator[dict[str, Any]]:
-        if self.show_stop_reasons and (notice := record.read(self.__server.record).notice):
+        if self.show_stop_reasons and (notice := self.__journal.notice):
             yield {"progress": 0, "message": notice}
         is_last = self.__is_ours("progress")  # or a site's steps may follow ours
         self.__progress_readers += 1
         try:
             async with (
                 aclosing(super().progress()) as stock_steps,
-                aclosing(with_plain_lines(stock_steps, self.__active_spawn, is_last)) as steps,
+                aclosing(with_plain_lines(stock_steps, self.__journal, is_last)) as steps,
             ):
                 async for step in steps:
                     yield step
@@ -221,12 +224,16 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
     def __join_spawn(self, start: asyncio.Future[Any] | None) -> Spawn:
         """The Hub's spawn, or without a Hub, one that ends with `start`."""
         spawn, whole = self.__spawn, hubs_spawn(self)
-        # JupyterHub 4 lets `start` go on after it has given up.
-        if spawn and (not spawn.is_over or (spawn.is_hubs and spawn.is_called_off and not whole)):
+        if spawn and not spawn.is_over:
+            return spawn
+        is_new_press_of_start = whole is not None
+        if spawn and spawn.was_abandoned_by_hub and not is_new_press_of_start:
             return spawn
         end = whole or start
         assert end
-        self.__spawn = Spawn(self.__server, end, is_hubs=whole is not None)
+        self.__spawn = Spawn(
+            self.__server, end, is_new_press_of_start, self.__journal.follow_spawn()
+        )
         return self.__spawn
 
     def start(self) -> Any:
@@ -265,11 +272,15 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         deadline: float = time.monotonic() + self.start_timeout
 
         def is_called_off() -> bool:
-            if spawn and spawn.is_called_off and (spawn.is_caller or key == self.__server.key):
+            is_for_spawn = spawn is not None and (spawn.is_caller or key == self.__server.key)
+            if spawn and is_for_spawn and spawn.is_called_off:
                 return True
             return time.monotonic() > deadline
 
-        return Retries(self.__server, manifest=manifest, key=key, is_called_off=is_called_off)
+        retries = Retries(self.__server, manifest=manifest, key=key, is_called_off=is_called_off)
+        if spawn:
+            spawn.waits_for(retries)
+        return retries
 
     async def __retried(
         self,
@@ -322,7 +333,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
     async def get_url(self) -> Any:
         """A starting Hub calls this just before its HTTP check."""
         if self.pending == "check":
-            self.__server.begin_check()
+            self.__server.check_began(view.has_address(self))
             await prepare_check(self.__server)
         return await super().get_url()
 
@@ -330,84 +341,65 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         """The Hub calls this once a server has passed its HTTP check."""
         super().add_poll_callback(callback, *args, **kwargs)
         server = self.__server
-        # A site may add a callback of its own, in `__init__` or a hook.
-        is_polled = server.phase is not Phase.UNKNOWN or server.pod is not None
-        if is_polled and (server.has_address or server.phase is not Phase.STARTING):
-            server.phase, server.was_starting = Phase.RUNNING, False
+        server.passed_check(view.has_address(self))
+        if server.phase is Phase.RUNNING:
             update_route(server)
             shared(Monitor).add(server)
 
     async def poll(self) -> int | None:
         """As KubeSpawner's, but None whenever we cannot know."""
         server = self.__server
-        self.__notice_hubs_stop()
+        self.__notice_what_the_hub_does()
         # A Hub that starts polls every server. Waiting any deeper than here would leave so many
         # frames that the garbage collector stalls the loop.
-        member = None if server.pod else server.pool.get(self._get_reflector_key("pods"))
+        member = None if server.pod else shared(pool.Pool).get(self._get_reflector_key("pods"))
         if member and not server.has_user_waiting and (first_list := member.first_list()):
             await first_list
         return await poll(server, super().poll)
 
     # Stopping
 
-    def __notice_hubs_stop(self) -> None:
-        if self.pending != "stop":
-            return
-        if spawn := self.__active_spawn():
+    def __notice_what_the_hub_does(self) -> None:
+        """It has no hooks for these, but it polls or stops as it begins each."""
+        server, pending = self.__server, self.pending
+        if pending == "check":
+            server.check_began(view.has_address(self))
+        elif pending == "stop" and (spawn := self.__active_spawn()):
             spawn.call_off()
-        else:
-            report.stopping(self.__server)
+        elif pending == "stop":
+            server.stop_began()
+        elif server.phase is Phase.STOPPING and self.ready:
+            server.stop_given_up()
 
     async def stop(self, now: bool = False) -> None:
-        self.__notice_hubs_stop()
-        if (spawn := self.__active_spawn()) and not (spawn.is_hubs or spawn.is_caller):
+        self.__notice_what_the_hub_does()
+        spawn = self.__active_spawn()
+        # The Hub's spawn goes on until the Hub gives up, and any spawn may replace a pod.
+        if spawn and not spawn.is_hubs and not spawn.is_caller:
             spawn.call_off()
-        stock_stop = super().stop
-        # A site's code that follows may count on the pod having gone.
         may_leave_early = self.__is_ours("stop") and self.__is_ours("_make_delete_pod_request")
-        await stop(self.__server, lambda: stock_stop(now), may_leave_early)
+        await stop(self.__server, self.__deletions, partial(super().stop, now), may_leave_early)
         self.__forget_spawn()
 
     async def _make_delete_pod_request(
         self, pod_name: str, delete_options: Any, grace_seconds: int, request_timeout: int
     ) -> bool:
-        key = f"{self.namespace}/{pod_name}"
-        uid = self.__server.uid if key == self.__server.key else None
-        order = unfinished.Order(key, uid, datetime.now(timezone.utc), grace_seconds)
-        send = self.__sender(order, view.as_object(self, delete_options))
-        return await Deletion(self.__server, order, send, False, request_timeout).accepted()
-
-    def __sender(self, order: unfinished.Order, options: Object) -> Send:
-        request, name = super()._make_delete_pod_request, order.key.partition("/")[2]
-
-        def send(preconditions: Object, timeout: int) -> Any:
-            both = {"preconditions": preconditions | options.get("preconditions", {})}
-            return request(name, options | both, order.grace_seconds, timeout)
-
-        return send
-
-    def __resume_deletions(self, state: Object) -> None:
-        for order in unfinished.read(state):
-            # Without a uid, the order could hit the pod of a server that has started since.
-            if order not in self.__server.orders and (order.uid or not self.server):
-                send = self.__sender(order, {"gracePeriodSeconds": order.grace_seconds})
-                Deletion(self.__server, order, send, True, self.k8s_api_request_timeout)
+        request, options = super()._make_delete_pod_request, view.as_object(self, delete_options)
+        await self.__deletions.delete(request, pod_name, options, grace_seconds, request_timeout)
+        return True
 
     async def delete_forever(self) -> None:
         if self.delete_pvc and claims.is_everybodys(self):
             text = "Not deleting the claim %s, which all users share: its template names no user."
-            self.__server.log(INFO, text, self.pvc_name)
+            log(self.__server, INFO, text, self.pvc_name)
         else:
             await super().delete_forever()
 
     # Saved state
 
     def __forget_spawn(self) -> None:
-        if (
-            (spawn := self.__spawn)
-            and spawn.is_over
-            and not (spawn.is_hubs and spawn.is_called_off)
-        ):
+        spawn = self.__spawn
+        if spawn and spawn.is_over and not spawn.was_abandoned_by_hub:
             self.__spawn = None
         view.forget_finished_start(self)
 
@@ -415,14 +407,12 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         state: dict[str, Any] = super().get_state()
         if claims.may_have_old_name(self):
             del state["kubespawner_version"]
-        if self.__server.record:
-            state[record.KEY] = self.__server.record
-        return unfinished.with_orders(state, self.__server.orders)
+        return orders.with_orders(state | self.__journal.state, self.__deletions.orders)
 
     def load_state(self, state: dict[str, Any]) -> None:
         super().load_state(state)
-        self.__server.record = state.get(record.KEY)
-        self.__resume_deletions(state)
+        self.__journal.load(state)
+        self.__deletions.resume(super()._make_delete_pod_request, state)
 
     def clear_state(self) -> None:
         """The Hub calls this after a stop, and as a spawn begins, before any hook."""

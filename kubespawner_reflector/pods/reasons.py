@@ -114,6 +114,9 @@ WAITING_LINES = {
     Reason.NOT_READY: "Waiting for your server to become ready.",
 }
 
+#: An exit may have had a cause that only an event tells.
+EVENT_MAY_EXPLAIN = (Reason.EXITED, Reason.CRASHED, Reason.UNKNOWN)
+
 #: Trouble that may pass, and the key of `fail_spawn_after_seconds` that limits it. For any other
 #: reason to wait, the cluster may be working on the pod.
 LIMITED_BY = {

@@ -359,7 +359,7 @@ async def test_overlapping_stops_both_end(make_spawner, proxy, cluster):
     spawner = make_spawner()
     pod = bind(cluster, run_pod(cluster, spawner))
     stops = [asyncio.create_task(spawner.stop()) for _ in range(3)]
-    await until(lambda: proxy.seen("delete") and server_of(spawner).stops_under_way == 3)
+    await until(lambda: proxy.seen("delete") and server_of(spawner)._calls_of_stop == 3)
     stops[0].cancel()
     await asyncio.wait([stops.pop(0)])
     assert server_of(spawner).is_stopping

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 from jupyterhub.objects import Server
 
-from kubespawner_reflector.hub.server import orders as unfinished
+from kubespawner_reflector.hub.server import orders
 from sandbox.pod_status import bind
 from sandbox.service import wait_for
 
@@ -22,7 +22,7 @@ c.KubeSpawner.delete_grace_period = 7
 def test_a_stop_during_an_outage_and_then_a_restart(make_hub, proxy, cluster, namespace):
     def stop_until_it_gives_up(user):
         hub.api("DELETE", f"users/{user}/server")
-        wait_for(lambda: unfinished.KEY in hub.saved_states()[user], "the stop to give up")
+        wait_for(lambda: orders.KEY in hub.saved_states()[user], "the stop to give up")
 
     hub = make_hub(CONFIG)
     users = ("waiting", "replaced", "unseen", "running")
@@ -42,7 +42,7 @@ def test_a_stop_during_an_outage_and_then_a_restart(make_hub, proxy, cluster, na
     newer = bind(cluster, add_pod(cluster, namespace, "jupyter-replaced"))
     outage.remove()
     hub = make_hub(CONFIG)
-    wait_for(lambda: unfinished.KEY not in str(hub.saved_states()), "the deletions to end")
+    wait_for(lambda: orders.KEY not in str(hub.saved_states()), "the deletions to end")
     graces = {
         user: pod_of(cluster, namespace, user)["metadata"].get("deletionGracePeriodSeconds")
         for user in users
@@ -61,8 +61,8 @@ async def test_an_order_without_a_uid(make_spawner, cluster, hours_ago, is_runni
     spawner = make_spawner()
     add_pod(cluster, spawner.namespace, spawner.pod_name)
     time = datetime.now(timezone.utc) - timedelta(hours=hours_ago)
-    order = unfinished.Order(key_for(spawner), None, time, 0)
+    order = orders.Order(key_for(spawner), None, time, 0)
     spawner.server = Server(ip="127.0.0.1") if is_running else None
-    spawner.load_state(unfinished.with_orders(spawner.get_state(), [order]))
-    await until(lambda: unfinished.KEY not in spawner.get_state())
+    spawner.load_state(orders.with_orders(spawner.get_state(), [order]))
+    await until(lambda: orders.KEY not in spawner.get_state())
     assert (cluster.pod(spawner.namespace, spawner.pod_name) is None) is is_deleted

@@ -9,20 +9,26 @@ from dataclasses import dataclass
 from urllib.parse import urlparse
 from weakref import WeakSet
 
+from prometheus_client import Gauge
+
+from ...diagnostics.metrics import metric_name
 from ...pods.state import Stage, read_pod
 from ...pods.text import safe_text
 from ...runtime import shared
 from ...watch import Absent, Engine, Object, Pacer, failure_of
 from ..pool import Pool, reflectors
-from ..reporting import journal as report
 from ..server.monitor import Monitor
-from ..server.server import NAMES, Server
+from ..server.server import Server
+from ..server.words import NAMES
 from ..upstream import api, view
 
 UNCLAIMED_SECONDS = 120
 SCAN_SECONDS = 10
 # So that a mistake, such as starting on an empty database, leaves time to notice.
 DELETIONS_PER_SCAN = 5
+
+ORPHANS = Gauge(metric_name("orphaned_pods"), "This Hub's pods that no server claims")
+ORPHANS.set(math.nan)  # until we have looked
 
 _RELEASE_LABELS = ("release", "app.kubernetes.io/instance")
 
@@ -91,7 +97,7 @@ class Orphans:
     def start(self) -> None:
         if self._task is None or self._task.done():
             self._task = shared(Pool).start(self._run())
-            report.ORPHANS.set_function(self._count)
+            ORPHANS.set_function(self._count)
 
     def _count(self) -> float:
         """Not a number, unless we have looked and can trust what we saw."""

@@ -9,7 +9,7 @@ from jupyterhub.app import JupyterHub
 
 from ...runtime import first_time, shared
 from ..pool import Pool, reflectors
-from ..server import orders as unfinished
+from ..server import orders
 from ..upstream import database, view
 
 STAND_IN = "kubespawner-reflector"
@@ -37,7 +37,7 @@ async def _resume_deletions(app: Any) -> None:
     """A spawner does so as it loads its state, but the Hub makes none for a stopped server."""
     while True:
         try:
-            rows = database.rows_with_state_key(app.db, unfinished.KEY)
+            rows = database.rows_with_state_key(app.db, orders.KEY)
             break
         except Exception:
             app.log.warning("Cannot look for unfinished deletions yet.", exc_info=True)

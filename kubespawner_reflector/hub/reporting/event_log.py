@@ -4,6 +4,7 @@ from importlib.metadata import version
 from typing import Any
 
 from ...runtime import first_time
+from ..server.server import News
 
 SCHEMA_ID = "urn:kubespawner-reflector:server-trouble"
 
@@ -28,7 +29,16 @@ SCHEMA = {
 _WITH_INTEGER_VERSION = SCHEMA | {"version": 1}
 
 
-def emit(log: Any, event: dict[str, str]) -> None:
+def emit(log: Any, news: News) -> None:
+    event = {
+        "action": news.what,
+        "username": news.names.user,
+        "servername": news.names.server,
+        "reason": news.why.reason.value,
+        "details": news.why.detail,
+        "pod": news.key,
+        "node": news.node,
+    }
     if hasattr(log, "register_event_schema"):
         if first_time(SCHEMA_ID):
             release = tuple(map(int, version("jupyter_events").split(".")[:2]))

@@ -31,7 +31,7 @@ _PAGES = {
 }
 
 
-def add_to_pages(environment: Any) -> None:
+def add_notices(environment: Any) -> None:
     usual, pages = environment.loader, {}
     for name, (arguments, condition) in _PAGES.items():
         page = _PAGE.replace("PAGE", name).replace("ARGUMENTS", arguments)

@@ -10,8 +10,6 @@ from ...pods.reasons import Why
 KEY = "kubespawner_reflector"
 ENTRIES = 5
 
-What = Literal["stopped", "died", "crashed", "failed_to_start"]
-
 
 class Entry(msgspec.Struct, omit_defaults=True):
     time: datetime
@@ -30,7 +28,7 @@ class Record(msgspec.Struct, omit_defaults=True):
     notice: str = ""
     last_spawn_seconds: dict[str, float] = {}
 
-    def add(self, what: What, why: Why, node: str, last_lines: tuple[str, ...] = ()) -> Entry:
+    def add(self, what: str, why: Why, node: str, last_lines: tuple[str, ...] = ()) -> Entry:
         if last_lines:  # they are long, so only the latest are kept
             for earlier in self.history:
                 earlier.last_lines = ()

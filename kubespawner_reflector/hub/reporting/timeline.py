@@ -1,30 +1,20 @@
 """What a spawn has been waiting for: lines for its user, and figures for its operator."""
 
-from prometheus_client import Gauge, Histogram
+import time
+from collections.abc import Callable
 
-from ...diagnostics.metrics import metric_name
-from ...pods.reasons import WAITING_LINES, Reason
+from ...pods.reasons import WAITING_LINES, Reason, Why
+from ...pods.state import Stage
+from .metrics import STAGE_SECONDS, STAGES, WAITING
 
 # A state that passes sooner than this is not worth a line.
 SETTLE_SECONDS = 0.5
 ANSWERING_AGAIN = "The cluster is answering again."
 
-STAGES = ("hub", "scheduling", "volumes_and_network", "init", "image_and_start", "http_check")
-STAGE_SECONDS = Histogram(
-    metric_name("spawn_stage_seconds"),
-    "Where spawns that succeeded spent their time",
-    ["stage"],
-    buckets=(0.1, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600),
-)
-WAITING = Gauge(metric_name("waiting_spawns"), "Spawns that are waiting now", ["reason"])
-for _stage in STAGES:
-    STAGE_SECONDS.labels(_stage)
-for _label in ("hub", "http_check", *(reason.value for reason in WAITING_LINES)):
-    WAITING.labels(_label)
-
 
 class Timeline:
-    def __init__(self, now: float) -> None:
+    def __init__(self, on_end: Callable[[dict[str, float]], None]) -> None:
+        now, self._on_end = time.monotonic(), on_end
         #: For the progress page. It only grows.
         self.lines: list[str] = []
         #: By stage. Each moment goes to one, so they add up to what the user waited.
@@ -35,7 +25,12 @@ class Timeline:
         self._counted_in = WAITING.labels("hub")
         self._counted_in.inc()
 
-    def note(self, stage: str, reason: Reason | None, now: float) -> None:
+    def waits(self, stage: Stage | None, is_in_http_check: bool, why: Why | None) -> None:
+        name = "http_check" if is_in_http_check else stage.value if stage else "hub"
+        # Once the pod is ready, the wait is for a site's code.
+        self._note(name if name in STAGES else "hub", why.reason if why else None, time.monotonic())
+
+    def _note(self, stage: str, reason: Reason | None, now: float) -> None:
         self.seconds[self._stage] += now - self._noted_at
         self._stage, self._noted_at = stage, now
         if reason is not self._reason:
@@ -52,14 +47,18 @@ class Timeline:
             if reason is Reason.OUTAGE and not self._is_in_outage:
                 self._is_in_outage = True
                 self.lines.append(WAITING_LINES[reason])
-            self.tell_once(WAITING_LINES[reason])
+            self._tell_once(WAITING_LINES[reason])
 
-    def tell_once(self, line: str) -> None:
+    def heard_of_claim(self, line: str) -> None:
+        self._tell_once(line)
+
+    def _tell_once(self, line: str) -> None:
         """A pod in trouble goes round the same few states."""
         if line not in self.lines:
             self.lines.append(line)
 
-    def end(self, has_succeeded: bool) -> None:
+    def ended(self, has_succeeded: bool) -> None:
+        self._on_end(self.seconds)
         self._counted_in.dec()
         for stage, seconds in self.seconds.items() if has_succeeded else ():
             STAGE_SECONDS.labels(stage).observe(seconds)

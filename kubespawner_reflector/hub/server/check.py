@@ -16,14 +16,15 @@ from logging import ERROR
 
 from ...pods.state import Stage
 from ...watch import Absent
-from ..reporting import journal as report
 from ..upstream import http_check, view
-from .poll import note_end
-from .server import Server
+from .caches import look_at_pod, started_pod_cache
+from .poll import note_stop
+from .server import Phase, Server
+from .words import log
 
 
 async def prepare_check(server: Server) -> None:
-    if not server.was_starting:
+    if server.phase is not Phase.RESUMING:
         http_check.skip(server.spawner)
         return
     try:
@@ -31,7 +32,7 @@ async def prepare_check(server: Server) -> None:
     except asyncio.TimeoutError:
         has_address = False
     except Exception:  # from a site's code. It would end the Hub's check of all servers
-        server.log(ERROR, "Cannot find the address of pod %s", server.key, exc_info=True)
+        log(server, ERROR, "Cannot find the address of pod %s", server.key, exc_info=True)
         has_address = False
     if not has_address:
         http_check.fail(server.spawner)
@@ -39,25 +40,25 @@ async def prepare_check(server: Server) -> None:
 
 async def _find_address(server: Server) -> bool:
     """False if the pod is lost."""
-    engine = await server.engine()
-    async with aclosing(engine.follow(server.key)) as looks:
+    pods = await started_pod_cache(server)
+    async with aclosing(pods.follow(server.key)) as looks:
         async for cached, answer in looks:
+            look_at_pod(server, pods)
             if answer is Absent.UNKNOWN and cached:  # even a stale cache is newer than the last Hub
                 answer = cached
-            elif answer is Absent.UNKNOWN and engine.status.is_fresh:
-                answer = await engine.confirm(server.key)
+            elif answer is Absent.UNKNOWN and pods.status.is_fresh:
+                answer = await pods.confirm(server.key)
             if answer is Absent.UNKNOWN:
                 continue
             if answer is Absent.GONE:
-                report.ended(server, server.why_gone)
+                server.pod_gone()
                 return False
-            server.pod = pod = server.read(answer)
-            server.adopt(pod)
+            pod = server.read(answer)
             if pod.is_dead:
-                await note_end(server, answer)
+                await note_stop(server, answer)
                 return False
             if pod.stage is Stage.READY:
+                server.pod_identified(pod.uid)
                 view.save_address(server.spawner, answer)
-                server.has_moved = True  # it has never had a route
                 return True
     return False

@@ -12,9 +12,12 @@ from logging import DEBUG
 import msgspec
 
 from ...kinds import complete_event, in_order
+from ...runtime import shared
 from ...watch import Object
+from ..pool import Pool
 from ..upstream import api, view
 from .server import Server
+from .words import log
 
 LIST_SECONDS = 5.0
 
@@ -27,7 +30,7 @@ class ClaimEvents:
         """As of the latest list. Of a claim that was made anew, only the new one's."""
         namespace = server.spawner.namespace
         if namespace not in self._lists:
-            self._lists[namespace] = server.pool.start(_list(server, namespace))
+            self._lists[namespace] = shared(Pool).start(_list(server, namespace))
             asyncio.get_running_loop().call_later(LIST_SECONDS, self._lists.pop, namespace)
         listed = await asyncio.shield(self._lists[namespace])
         events = [event for event in listed if event["involvedObject"].get("name") in claims]
@@ -42,5 +45,5 @@ async def _list(server: Server, namespace: str) -> list[Object]:
         )
         return in_order(map(complete_event, msgspec.json.decode(body).get("items") or ()))
     except (*api.REQUEST_ERRORS, msgspec.DecodeError) as error:  # the spawn can do without them
-        server.log(DEBUG, "Cannot list the events of claims (%s)", type(error).__name__)
+        log(server, DEBUG, "Cannot list the events of claims (%s)", type(error).__name__)
         return []

@@ -8,15 +8,29 @@ from typing import Any
 
 from ...pods.reasons import Reason, Why
 from ...pods.text import safe_text
+from ...runtime import shared
 from ...watch import Engine, Object, Status, unmet_labels
+from ..pool import Pool
 from ..upstream import view
 from ..upstream.spawn_errors import SpawnFailed
+from .caches import cache_of, started_pod_cache
 from .requests import RIGHTS_SECONDS, Retries
 from .server import Server
+from .words import message_for_user
 
 #: Holds a random value, which tells the pod of this request from an earlier one of its name.
 REQUEST_ID = "kubespawner-reflector/request-id"
 ATTEMPTS_AT_RIGHTS = 4
+
+
+def note_creation(server: Server, key: str, uid: str | None) -> None:
+    """Without a uid, a pod is about to be made. That voids what was decided about its name."""
+    if uid is None:
+        shared(Pool).creations.tell(key)
+    if key == server.key:  # a site may make other pods
+        server.pod_requested()
+        if uid:
+            server.pod_identified(uid)
 
 
 async def create_pod(
@@ -33,7 +47,7 @@ async def create_pod(
         metadata = pod["metadata"]
         if metadata.get("annotations", {}).get(REQUEST_ID) != request_id:
             return False
-        server.note_creation(f"{metadata['namespace']}/{metadata['name']}", metadata["uid"])
+        note_creation(server, f"{metadata['namespace']}/{metadata['name']}", metadata["uid"])
         return True
 
     return bool(await retries.run(lambda t: create(annotated, t), timeout, has_worked=is_ours))
@@ -42,12 +56,14 @@ async def create_pod(
 async def require_followable(server: Server, labels: dict[str, str]) -> None:
     """Don't create a server's pod that we could not follow."""
     for _ in range(ATTEMPTS_AT_RIGHTS):
-        engine = await server.engine()  # each call may fall back to the namespace's own reflector
-        if await _proves_usable(engine) and engine is server.cache():
+        engine = await started_pod_cache(
+            server
+        )  # each call may fall back to the namespace's own reflector
+        if await _proves_usable(engine) and engine is cache_of(server, "pods"):
             break
     else:
         why = Why(Reason.REFUSED, safe_text(engine.status.problem or "", limit=800))
-        raise SpawnFailed(why, server.give_up(why))
+        raise SpawnFailed(why, message_for_user(server.spawner, why))
     if unmet := unmet_labels(engine.resource.selector.labels, labels):
         why = Why(
             Reason.UNSELECTED,
@@ -55,7 +71,7 @@ async def require_followable(server: Server, labels: dict[str, str]) -> None:
             "never see it. Add that to c.KubeSpawner.extra_labels, or correct "
             "c.ResumingPodReflector.labels.",
         )
-        raise SpawnFailed(why, server.give_up(why))
+        raise SpawnFailed(why, message_for_user(server.spawner, why))
 
 
 async def _proves_usable(engine: Engine) -> bool:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import asyncio
 import time
 from functools import partial
-from logging import ERROR, WARNING
+from logging import ERROR
 from weakref import WeakValueDictionary
 
 from ...pods.state import OVERDUE_SECONDS, PodState, Stage
 from ...runtime import shared
 from ...watch import Engine, Gate, Ticket
 from ..pool import Pool
-from ..reporting import journal as report
-from .server import Phase, Server
+from .caches import cache_of, look_at_pod
+from .server import Server
+from .words import log
 
 # Each death costs the Hub database writes and a call to its proxy, so a crowd of them takes turns.
 # A turn is limited, or a site's slow post-stop hook would hold up the others.
@@ -37,7 +38,7 @@ class Monitor:
 
     def add(self, server: Server) -> None:
         self.servers[server.key] = server
-        if (engine := server.cache()) and engine.status.is_synced:
+        if (engine := cache_of(server, "pods")) and engine.status.is_synced:
             self._on_change(engine, server.key)
 
     def remove(self, server: Server) -> None:
@@ -46,16 +47,10 @@ class Monitor:
 
     def _on_change(self, engine: Engine, key: str) -> None:
         server = self.servers.get(key)
-        if server is None or server.phase is not Phase.RUNNING or server.is_stopping:
+        if server is None or not server.should_keep_running:
             return
-        before, pod = server.pod, server.cached_pod(engine)
-        if pod and before and pod.uid == before.uid and not pod.is_terminating:
-            _report_trouble(server, before, pod)
-
-        has_moved = (
-            pod and pod.stage is Stage.READY and (pod.uid, pod.ip) != (server.uid, server.ip)
-        )
-        if pod is None or pod.is_dead or has_moved:
+        before, pod = server.pod, look_at_pod(server, engine)
+        if pod is None or pod.is_dead or _may_have_moved(before, pod):
             if server not in self._needs_poll:
                 self._pool.start(self._take_turns(server))
             self._needs_poll[server] = True
@@ -75,18 +70,19 @@ class Monitor:
 
 
 async def _poll(server: Server) -> None:
-    if server.phase is Phase.RUNNING and not server.is_stopping:
+    if server.should_keep_running:
         try:
             await server.spawner.poll_and_notify()
         except Exception:
-            server.log(
-                ERROR, "Cannot tell the Hub of a change in pod %s", server.key, exc_info=True
+            log(
+                server,
+                ERROR,
+                "Cannot tell the Hub of a change in pod %s",
+                server.key,
+                exc_info=True,
             )
 
 
-def _report_trouble(server: Server, before: PodState, pod: PodState) -> None:
-    if pod.exits > before.exits and pod.last_crash and not pod.is_dead:
-        report.tell(server, "crashed", pod.last_crash)
-    if pod.is_node_silent and not before.is_node_silent:
-        text = "The node of pod %s is not ready. Its server is kept for now."
-        report.later(server.log, WARNING, text, server.key)
+def _may_have_moved(before: PodState | None, pod: PodState) -> bool:
+    is_as_before = before and (before.uid, before.ip, before.stage) == (pod.uid, pod.ip, pod.stage)
+    return pod.stage is Stage.READY and not is_as_before

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...pods.reasons import Reason, Why
 from ...pods.text import safe_text
+from ...runtime import shared
 from ...watch import (
     Absent,
     Answer,
@@ -21,9 +22,12 @@ from ...watch import (
     Ticket,
     failure_of,
 )
+from ..pool import Pool
 from ..upstream import api, view
 from ..upstream.spawn_errors import SpawnFailed, SpawnRefused, SpawnTimedOut
+from .caches import started_pod_cache
 from .server import Server
+from .words import message_for_user
 
 FIRST_DELAY, LONGEST_DELAY = 0.25, 5.0
 # The API server itself gives up on a request after this long.
@@ -97,9 +101,10 @@ class Retries:
             self._require_wanted()
             result, error = await self._try(attempt, timeout)
             if error is None:
-                self._hold_up(None)
-                # After a delay, the caller's own time for trying again may have passed.
-                if result is not False or is_question or time.monotonic() < prompt_until:
+                self.why = None
+                asks_to_try_again = result is False and not is_question
+                # After a delay, the caller's own time for that may have passed.
+                if not asks_to_try_again or time.monotonic() < prompt_until:
                     return result
                 await self._pause()
                 continue
@@ -108,10 +113,11 @@ class Retries:
             assert failure
             self._note(error, failure)
             if self._may_have_worked and await self._look(failure, has_worked):
-                self._hold_up(None)
+                self.why = None
                 return True
             self._require_patience(failure, error)
-            if self.why and self.why.reason is Reason.SLOW and not failure.code:
+            is_just_slow = self.why is not None and self.why.reason is Reason.SLOW
+            if is_just_slow and failure.type is FailureType.TIMEOUT:
                 timeout = max(timeout, min(2 * timeout, LONGEST_REQUEST))
             await self._pause(failure.retry_after)
 
@@ -136,15 +142,12 @@ class Retries:
         said = api.status_of(error).get("message")
         words = f"HTTP {failure.code}: {said}" if said else failure.message
         about = view.as_object(self._server.spawner, self._manifest)
-        self._hold_up(Why(_reason_for(failure), safe_text(words, about)))
-
-    def _hold_up(self, why: Why | None) -> None:
-        self.why = self._server.held_up_by = why
+        self.why = Why(_reason_for(failure), safe_text(words, about))
 
     async def _look(self, failure: Failure, has_worked: Callable[[Object], bool]) -> bool:
         """Read the pod. It is an outage only if that fails too, and then we wait for its end."""
         while True:
-            engine = await self._server.engine()
+            engine = await started_pod_cache(self._server)
             if (cached := engine.objects.get(self._key)) and has_worked(cached):
                 return True
             answer: Answer = await engine.confirm(self._key, urgent=self._server.has_user_waiting)
@@ -154,7 +157,7 @@ class Retries:
             if answer is Absent.GONE or not failure.may_be_outage:
                 return False
             assert self.why
-            self._hold_up(Why(Reason.OUTAGE, self.why.detail))
+            self.why = Why(Reason.OUTAGE, self.why.detail)
             self._failing_since, self._met_outage = math.inf, True
             if not engine.status.is_in_outage:  # perhaps only GETs fail
                 return False
@@ -170,7 +173,7 @@ class Retries:
             patience = max(patience, STARTUP_SECONDS)
         self._failing_since = min(self._failing_since, time.monotonic())
         if time.monotonic() - self._failing_since >= patience:
-            message = self._server.give_up(self.why)
+            message = message_for_user(self._server.spawner, self.why)
             if hasattr(error, "body"):
                 raise SpawnRefused(self.why, message, error)
             raise SpawnFailed(self.why, message)
@@ -178,10 +181,10 @@ class Retries:
     def _require_wanted(self) -> None:
         if self._is_called_off():
             why = self.why or Why(Reason.STOPPED)
-            raise SpawnTimedOut(why, self._server.give_up(why))
+            raise SpawnTimedOut(why, message_for_user(self._server.spawner, why))
 
     async def _pause(self, extra: float = 0) -> None:
         """A returning API server must meet no stampede."""
         await asyncio.sleep(self._backoff.next_delay(time.monotonic()) + extra)
-        async with self._server.pool.retries.enter(Ticket(urgent=self._server.has_user_waiting)):
+        async with shared(Pool).retries.enter(Ticket(urgent=self._server.has_user_waiting)):
             pass

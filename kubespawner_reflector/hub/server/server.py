@@ -1,183 +1,289 @@
-"""What we know of one user's server: its phase, and the pod that it has."""
+"""One user's server. Every change of its phase, its pod and its cause is in this file.
+
+Others tell it what has happened, and ask it questions that change nothing. It does no I/O.
+
+    UNKNOWN --spawn_began--> STARTING --> FAILED or CANCELLED
+       |                        |
+       | check_began            | passed_check
+       v                        v
+    CHECKING or RESUMING --> RUNNING <--> STOPPING
+       |           |            |            |
+       v           v            v            v
+     ENDED     ABANDONED      ENDED        ENDED
+"""
 
 from __future__ import annotations
 
 import enum
 import time
-from datetime import datetime
-from typing import Any
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 from ...pods.endings import why_killed
 from ...pods.fields import Events
 from ...pods.reasons import Reason, Why
 from ...pods.state import PodState, read_pod
 from ...pods.text import safe_text
-from ...runtime import shared
-from ...watch import Engine, Object, Signal, Version
-from ..pool import Pool, reflectors
-from ..reporting import record
-from ..upstream import database, view
-from .orders import Order
-
-#: Ends each log line about a server.
-NAMES = " [user=%r server=%r node=%r]"
+from ...watch import Object, Version
+from ..upstream.view import Names, Spawner
 
 
 class Phase(enum.Enum):
-    UNKNOWN = enum.auto()
-    CHECKING = enum.auto()  # a Hub that starts has found it in its database
+    UNKNOWN = enum.auto()  # no Hub is looking after it
     STARTING = enum.auto()
+    FAILED = enum.auto()  # the Hub has given up on its spawn, and stops it
     CANCELLED = enum.auto()  # by a stop during its spawn, or by the Hub's own end
-    FAILED = enum.auto()  # the Hub has given up on its spawn, and will stop it
-    RUNNING = enum.auto()  # it has passed the Hub's HTTP check
-    ENDED = enum.auto()  # it has died or was asked to stop, and we have said so
+    CHECKING = enum.auto()  # a starting Hub has found it in its database, with an address
+    RESUMING = enum.auto()  # the same, without one: the last Hub ended during its spawn
+    ABANDONED = enum.auto()  # that spawn has come to nothing, and the starting Hub stops it
+    RUNNING = enum.auto()
+    STOPPING = enum.auto()  # it was running, and the Hub was asked to stop it
+    ENDED = enum.auto()  # it was running, and its pod has stopped
+
+
+What = Literal["failed_to_start", "crashed", "node_silent", "died", "stopped"]
+
+
+class News(NamedTuple):
+    """All that a listener needs to tell of it, even after the server has moved on."""
+
+    what: What
+    why: Why
+    names: Names
+    key: str
+    pod: PodState | None
+    #: The phase in which it happened.
+    phase: Phase
+
+    @property
+    def node(self) -> str:
+        return self.pod.node if self.pod else ""
+
+
+_IN_A_SPAWN = (Phase.STARTING, Phase.FAILED, Phase.CANCELLED)
+_CUT_SHORT = Why(Reason.HUB_ERROR, "the Hub was restarted during the spawn")
 
 
 class Server:
-    def __init__(self, spawner: view.Spawner) -> None:
+    def __init__(self, spawner: Spawner, names: Names, listen: Callable[[News], None]) -> None:
+        """`listen` must be quick, and not raise."""
         self.spawner = spawner
-        self.pool = shared(Pool)
-        #: Of its user and itself. Asking the Hub for them can be a query, which can fail.
-        self.names = "", ""
-        self.stops_under_way = 0
-        #: The deletions that are under way.
-        self.orders: list[Order] = []
-        self.deletion_began = Signal()
-        #: As it is saved. Most servers' is never needed, so it is read only then.
-        self.record: object = None
-        self.reset(Phase.UNKNOWN)
+        self._names, self._listen = names, listen
+        self._calls_of_stop = 0
+        self._begin_anew(Phase.UNKNOWN)
 
-    def reset(self, phase: Phase) -> None:
-        self.phase = phase
-        #: The pod that we created, or that the API server has shown to have our name.
-        self.uid: str | None = None
-        #: The IP that the same evidence gave it.
-        self.ip: str | None = None
-        #: The pod that a stop waits for. In a spawn it may be an earlier one.
-        self.deleted_uid: str | None = None
-        #: What the cache last showed under our name. It is kept when the pod has gone.
-        self.pod: PodState | None = None
-        #: Those of that pod, while a spawn or a death needs them.
-        self.events: Events = ()
-        #: What a poll found when it called the server stopped.
-        self.why_ended: Why | None = None
-        #: Whether the last Hub ended before this server's spawn did.
-        self.was_starting = False
-        #: Whether an earlier Hub made its pod, and we have yet to see that.
-        self.awaits_inherited_pod = False
-        #: Whether the proxy has yet to hear of a new address.
-        self.has_moved = False
-        #: What holds up the request under way, or has made us give up.
-        self.held_up_by: Why | None = None
+    def _begin_anew(self, phase: Phase) -> None:
+        self._phase = phase
+        self._uid: str | None = None
+        self._pod: PodState | None = None
+        self._events: Events = ()
         self._read_from: tuple[Version, Events] | None = None
+        self._why: Why | None = None
+        self._awaits_inherited_pod = self._has_moved = False
 
-    def begin_check(self) -> None:
-        if self.phase is Phase.UNKNOWN:
-            self.phase, self.was_starting = Phase.CHECKING, not self.has_address
-            self.awaits_inherited_pod = True
+    def _tell(self, what: What, why: Why) -> None:
+        self._listen(News(what, why, self._names, self.key, self._pod, self._phase))
 
-    def learn_names(self) -> None:
-        self.names = self.spawner.user.name, self.spawner.name
+    # Questions
+
+    @property
+    def phase(self) -> Phase:
+        return self._phase
+
+    @property
+    def names(self) -> Names:
+        return self._names
 
     @property
     def key(self) -> str:
+        """Of its pod. A hook or a profile may change it as a spawn begins."""
         return f"{self.spawner.namespace}/{self.spawner.pod_name}"
 
     @property
-    def has_address(self) -> bool:
-        """The Hub saves one when `start()` returns."""
-        return bool(self.spawner.server and self.spawner.server.ip)
+    def uid(self) -> str | None:
+        """Of the pod that we created, or that the API server has shown to have our name."""
+        return self._uid
 
     @property
-    def is_stopping(self) -> bool:
-        """The Hub's stop begins with a poll, before it calls `stop()`."""
-        return bool(self.stops_under_way) or self.spawner.pending == "stop"
+    def pod(self) -> PodState | None:
+        """The last that we saw under our name. It is kept when the pod has gone."""
+        return self._pod
 
     @property
-    def has_user_waiting(self) -> bool:
-        return self.phase is Phase.STARTING or self.is_stopping
+    def own_pod(self) -> PodState | None:
+        """The same, unless that may be an earlier or a later pod."""
+        return self._pod if self._pod and self._pod.uid == self._uid else None
 
-    # Its reflectors
-
-    def cache(self, kind: str = "pods") -> Engine | None:
-        reflector = reflectors.get(view.reflector_key(self.spawner, kind))
-        return reflector.engine if reflector else None
-
-    async def engine(self) -> Engine:
-        """The cache of pods, started if need be. During an outage it may be unfilled."""
-        if reflector := self.pool.working(view.reflector_key(self.spawner, "pods")):
-            return reflector.engine
-        await view.start_watching(self.spawner, "pods")
-        member = self.pool.get(view.reflector_key(self.spawner, "pods"))
-        if member and member.was_never_allowed:  # so we are trying the namespace's own
-            member = self.pool.get(("pods", self.spawner.namespace)) or member
-        # A site's override may have started none.
-        reflector = (
-            member.reflector if member else await view.start_usual_pod_reflector(self.spawner)
-        )
-        return reflector.engine
-
-    # Its pod
-
-    def read(self, pod: Object) -> PodState:
-        return read_pod(pod, time.time(), self.pod, self.events)
-
-    def cached_pod(self, engine: Engine) -> PodState | None:
-        """Decodes the pod only if it has changed, or the passing of time may change its meaning."""
-        key = self.key
-        if (version := engine.version(key)) is None:
-            return None
-        if (version, self.events) != self._read_from or (self.pod and self.pod.is_terminating):
-            self.pod, self._read_from = self.read(engine.objects[key]), (version, self.events)
-        return self.pod
-
-    def adopt(self, pod: PodState) -> None:
-        self.uid, self.ip, self.awaits_inherited_pod = pod.uid, pod.ip, False
-
-    def note_creation(self, key: str, uid: str | None) -> None:
-        """Without a uid, a pod is about to be made. That voids what was decided about its name."""
-        if uid is None:
-            self.pool.creations.tell(key)
-        if key == self.key:
-            self.uid, self.ip, self.why_ended, self.deleted_uid = uid, None, None, None
+    @property
+    def why(self) -> Why | None:
+        """Why its pod has ended, or what it was waiting for when the Hub gave up on it."""
+        return self._why
 
     @property
     def why_gone(self) -> Why:
-        last = self.pod
-        if last and last.why and self.uid in (None, last.uid) and last.cannot_start:
+        """What to say of a pod that no longer exists."""
+        last = self._pod if self._uid is None else self.own_pod
+        if last and last.why and last.cannot_start:
             return last.why
-        killed = why_killed(self.events)
+        killed = why_killed(self._events)
         if killed and killed.reason is not Reason.HOOK_FAILED:
             return Why(killed.reason, safe_text(killed.detail))
         return Why(Reason.DELETED)
 
-    # Its record
+    @property
+    def may_be_in_use(self) -> bool:
+        return self._phase in (Phase.CHECKING, Phase.RESUMING, Phase.RUNNING)
 
     @property
-    def started(self) -> datetime | None:
-        return getattr(self.spawner.orm_spawner, "started", None)
+    def is_stopping(self) -> bool:
+        """The Hub's stop begins with the proxy and a poll, before it calls `stop()`."""
+        return self._calls_of_stop > 0 or self.spawner.pending == "stop"
 
-    def save(self, changed: record.Record) -> None:
-        """The Hub saves the state only after a start and after a stop."""
-        self.record = record.written(changed)
-        saved = {record.KEY: self.record}
-        database.edit_state(self.spawner, self.names, record.KEY, lambda state: state | saved)
+    @property
+    def should_keep_running(self) -> bool:
+        return self._phase is Phase.RUNNING and not self.is_stopping
 
-    # Words
+    @property
+    def has_user_waiting(self) -> bool:
+        return self._phase is Phase.STARTING or self.is_stopping
 
-    def message(self, why: Why) -> str:
-        """For its user. Plain text, never HTML. The cluster's words can name other tenants."""
-        quotation = f"Details: {why.detail}" if why.detail and self.spawner.events_enabled else ""
-        sentence = self.spawner.reason_messages.get(why.reason.value, "{sentence}")
-        sentence = sentence.replace("{sentence}", why.sentence)
-        return f"{sentence.replace('{memory_limit}', why.memory_limit)} {quotation}".strip()
+    @property
+    def needs_route(self) -> bool:
+        """Whether the proxy has yet to hear of a new address, and the Hub would let it."""
+        return self._has_moved and self._phase is Phase.RUNNING
 
-    def give_up(self, why: Why) -> str:
-        """Returns the message for the exception."""
-        self.held_up_by = why
-        return self.message(why)
+    def read(self, body: Object) -> PodState:
+        """What a pod means, in the light of what we have seen."""
+        return read_pod(body, time.time(), self._pod, self._events)
 
-    def log(self, level: int, text: str, *args: object, **options: Any) -> None:
-        names = *self.names, self.pod.node if self.pod else ""
-        text += NAMES
-        self.spawner.log.log(level, text, *args, *names, **options)
+    def is_current(self, version: Version) -> bool:
+        """Whether `pod` says all that this version would. Time alone can end a terminating pod."""
+        is_terminating = self._pod is not None and self._pod.is_terminating
+        return (version, self._events) == self._read_from and not is_terminating
+
+    # What happens to its pod
+
+    def pod_requested(self) -> None:
+        """A new pod is about to be made, so what we knew of an earlier one is void."""
+        self._uid = self._why = None
+
+    def pod_identified(self, uid: str) -> None:
+        """The API server has said which pod has our name."""
+        self._uid, self._awaits_inherited_pod = uid, False
+
+    def events_seen(self, events: Events) -> None:
+        self._events = events
+
+    def pod_seen(self, body: Object) -> None:
+        """In the cache."""
+        before, pod = self._pod, self.read(body)
+        self._pod = pod
+        self._read_from = Version(pod.uid, body["metadata"]["resourceVersion"]), self._events
+        if self._awaits_inherited_pod:  # the first list is consistent, so this is no earlier one
+            self.pod_identified(pod.uid)
+        elif pod.uid != self._uid and self._phase not in _IN_A_SPAWN:
+            self._uid = None  # only the API server can tell which of the two is there now
+
+        is_same_pod = before is not None and before.uid == pod.uid
+        if before and is_same_pod and self.should_keep_running and not pod.is_terminating:
+            if pod.exits > before.exits and pod.last_crash and not pod.is_dead:
+                self._tell("crashed", pod.last_crash)
+            if pod.is_node_silent and not before.is_node_silent:
+                self._tell("node_silent", Why(Reason.NODE_LOST))
+
+    def pod_stopped(self, body: Object) -> None:
+        """The API server has shown a pod that will not serve again."""
+        self._pod = pod = self.read(body)
+        self.pod_identified(pod.uid)
+        self.pod_lost((pod.why if pod.is_dead else pod.last_crash) or Why(Reason.UNKNOWN))
+
+    def pod_gone(self) -> None:
+        """The API server has shown that there is no pod."""
+        is_yet_to_be_made = self._phase is Phase.STARTING and self._uid is None
+        if not is_yet_to_be_made:
+            self.pod_lost(self.why_gone)
+
+    def pod_lost(self, why: Why) -> None:
+        """The first cause stands. A spawn tells of its own failure, once it is over."""
+        if self._phase is Phase.FAILED or self._why:
+            return
+        self._why = why
+        if self._phase is Phase.RESUMING:
+            self._tell("failed_to_start", why if self._pod else _CUT_SHORT)
+            self._phase = Phase.ABANDONED
+        elif self._phase in (Phase.CHECKING, Phase.RUNNING):
+            self._tell("died", why)
+            self._phase = Phase.ENDED
+        elif self._phase is Phase.STOPPING:
+            self._phase = Phase.ENDED
+
+    def address_changed(self) -> None:
+        self._has_moved = True
+
+    def route_requested(self) -> None:
+        self._has_moved = False
+
+    # What the Hub does with it
+
+    def spawn_began(self, names: Names) -> None:
+        self._names = names
+        self._begin_anew(Phase.STARTING)
+
+    def spawn_given_up(self, why_waiting: Why | None) -> None:
+        if self._phase is Phase.STARTING:
+            self._phase, self._why = Phase.FAILED, self._why or why_waiting
+
+    def spawn_failed(self, why: Why) -> None:
+        if self._phase in (Phase.STARTING, Phase.FAILED):
+            self._tell("failed_to_start", why)
+            self._phase, self._events = Phase.FAILED, ()
+
+    def spawn_cancelled(self) -> None:
+        if self._phase in (Phase.STARTING, Phase.FAILED):
+            self._phase, self._events = Phase.CANCELLED, ()
+
+    def spawn_succeeded(self) -> None:
+        self._events = ()
+        if self._phase is Phase.STARTING:  # so no Hub has checked it
+            self._phase = Phase.UNKNOWN
+
+    def check_began(self, has_address: bool) -> None:
+        """By a Hub that is starting."""
+        if self._phase is Phase.UNKNOWN:
+            self._begin_anew(Phase.CHECKING if has_address else Phase.RESUMING)
+            self._awaits_inherited_pod = True
+
+    def passed_check(self, has_address: bool) -> None:
+        """We infer this from a call that a site may also make, in `__init__` or a hook."""
+        is_credible = {
+            Phase.STARTING: has_address,
+            Phase.RESUMING: has_address,
+            Phase.CHECKING: True,
+            Phase.UNKNOWN: self._pod is not None,
+        }.get(self._phase, False)
+        if is_credible:
+            self._has_moved |= self._phase is Phase.RESUMING  # it has never had a route
+            self._phase, self._why = Phase.RUNNING, None
+
+    def stop_began(self) -> None:
+        """By the Hub, once any spawn is over."""
+        if self._phase in (Phase.CHECKING, Phase.RESUMING):  # so it has failed its check
+            self.pod_lost((self._pod and self._pod.why) or Why(Reason.NO_ANSWER))
+        elif self._phase is Phase.CANCELLED:
+            self._tell("failed_to_start", Why(Reason.STOPPED))
+            self._phase = Phase.FAILED
+        elif self._phase is Phase.RUNNING:
+            self._tell("stopped", Why(Reason.STOPPED))
+            self._phase = Phase.STOPPING
+
+    def stop_given_up(self) -> None:
+        """As when the proxy refuses to drop its route."""
+        if self._phase is Phase.STOPPING:
+            self._phase = Phase.RUNNING
+
+    def stop_called(self) -> None:
+        """By anyone."""
+        self._calls_of_stop += 1
+
+    def stop_returned(self) -> None:
+        self._calls_of_stop -= 1

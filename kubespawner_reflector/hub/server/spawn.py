@@ -9,23 +9,20 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, aclosing
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal, Protocol
 
 from jupyterhub.utils import maybe_future
 
-from ...pods.reasons import LIMITED_BY, Reason, Why
-from ...pods.starting import may_hide_work
-from ...pods.state import PodState, Stage
+from ...pods.reasons import EVENT_MAY_EXPLAIN, Reason, Why
+from ...pods.state import Stage
 from ...pods.text import safe_text
 from ...runtime import shared
-from ...watch import Absent, Answer, Engine, Object, Signal, unmet_labels
-from ..reporting import journal as report
-from ..reporting.timeline import STAGES, Timeline
-from ..upstream import waits
+from ...watch import Absent, Engine, Object, Selector, Signal, unmet_labels
+from ..pool import Pool
+from ..upstream import view, waits
 from ..upstream.spawn_errors import (
     FailureCount,
     SpawnTimedOut,
@@ -33,9 +30,13 @@ from ..upstream.spawn_errors import (
     is_hubs_timeout,
     why_raised,
 )
+from .caches import cache_of, look_at_pod, started_pod_cache
 from .claim_events import ClaimEvents
-from .server import Phase, Server
-from .spawn_events import SpawnEvents
+from .limits import Limits
+from .requests import Retries
+from .server import Server
+from .spawn_events import EVENT_LAG_SECONDS, SpawnEvents
+from .words import message_for_user
 
 LOOK_SECONDS = 0.25
 # A site's `is_pod_running` may depend on more than the pod.
@@ -44,65 +45,78 @@ RECHECK_SECONDS = 1.0
 _inside: ContextVar[object] = ContextVar("inside", default=None)
 
 
+class SpawnListener(Protocol):
+    def waits(self, stage: Stage | None, is_in_http_check: bool, why: Why | None) -> None:
+        """Told often. There is no stage until there is a pod."""
+
+    def heard_of_claim(self, line: str) -> None: ...
+
+    def ended(self, has_succeeded: bool) -> None: ...
+
+
 class _Lost(Exception):
     """Gets past KubeSpawner's `except TimeoutError`, which would list all pods again."""
 
 
 class Spawn:
-    def __init__(self, server: Server, whole: asyncio.Future[Any], is_hubs: bool) -> None:
+    def __init__(
+        self, server: Server, whole: asyncio.Future[Any], is_hubs: bool, listener: SpawnListener
+    ) -> None:
         """It lasts until `whole` is done: the Hub's spawn, or without a Hub, `start()`."""
-        server.reset(Phase.STARTING)
-        server.learn_names()
-        server.pool.creations.tell(server.key)
+        pool = shared(Pool)
+        server.spawn_began(view.names_of(server.spawner))
+        pool.creations.tell(server.key)
         self.is_hubs, self.is_over, self.is_called_off = is_hubs, False, False
-        self.events = SpawnEvents(server.cache("events"), server.key)
-        #: What it waits for, or was waiting for when it was called off.
-        self.why: Why | None = None
-        self._server = server
+        self.events = SpawnEvents(cache_of(server, "events"), server.key)
+        self._server, self._listener = server, listener
+        self._limits = Limits(server, time.monotonic())
         self._failure_count = FailureCount(server.spawner)
-        self._is_hubs_fault = self._is_in_http_check = False
+        self._latest_request: Retries | None = None
+        #: Where the exception came from that has ended `_start`, if one has.
+        self._error_from: Literal["cluster", "hub"] | None = None
+        self._is_in_http_check = False
         self._mark = object()  # connections inherit it, so it must not lead to the spawner
         self._changed = Signal()
         self._until_over = ExitStack()
-        self._looked_at = time.monotonic()
-        self.timeline = Timeline(self._looked_at)
-        self._begin_attempt()
         for job in (self._keep_looking(), self._keep_reading_claims()):
-            self._until_over.callback(server.pool.start(job).cancel)
+            self._until_over.callback(pool.start(job).cancel)
         whole.add_done_callback(self._settle)
-
-    def _begin_attempt(self) -> None:
-        """A site's `start` may try again, with another image or node."""
-        self._pod: PodState | None = None
-        self._body: Object | None = None
-        self._why_missing: Why | None = None
-        self._seconds_in_trouble: dict[str, float] = defaultdict(float)
 
     @property
     def is_caller(self) -> bool:
         """Whether the running code is part of `_start`."""
         return _inside.get() is self._mark
 
+    @property
+    def was_abandoned_by_hub(self) -> bool:
+        """JupyterHub 4 lets `start` go on even then."""
+        return self.is_hubs and self.is_called_off
+
     def give_priority(self, engine: Engine) -> None:
         self._until_over.enter_context(engine.priority())
         if engine.resource.kind == "events":
             self._until_over.enter_context(engine.keep_events_about(self._server.key))
 
+    def waits_for(self, request: Retries) -> None:
+        self._latest_request = request
+
     # The steps
 
     async def run(self, stock_start: Callable[[], Awaitable[Any]]) -> Any:
+        """A site's `start` may call this again, with another image or node."""
         server, mark = self._server, _inside.set(self._mark)
-        server.uid = server.why_ended = server.held_up_by = None
-        self._begin_attempt()
+        self._error_from = self._latest_request = None
+        if not self.is_called_off:
+            server.pod_requested()
         try:
             with waits.replaced(lambda: server.key, appear=self._wait, start=self._wait):
                 return await stock_start()
         except _Lost as lost:
             raise self._error(*lost.args) from None
         except StillThere as error:
-            raise self._error(self.why or Why(Reason.SLOW, str(error))) from None
+            raise self._error(self._why_waiting() or Why(Reason.SLOW, str(error))) from None
         except Exception as error:
-            self._is_hubs_fault = why_raised(error) is None
+            self._error_from = "cluster" if why_raised(error) else "hub"
             raise
         finally:
             _inside.reset(mark)
@@ -110,17 +124,21 @@ class Spawn:
     async def until_cached(self) -> None:
         """Don't let KubeSpawner, or a site's code, take an earlier pod for the new one."""
         if self._server.uid:
-            await self._follow_until(lambda: self._pod, math.inf)
+            await self._follow_until(lambda: self._server.own_pod, math.inf)
 
     async def _wait(self, check: waits.Check, message: str, timeout: float) -> Any:
+        server = self._server
+
         def check_our_pod() -> Any:
-            return (self._pod or not self._server.uid) and check()
+            may_see_earlier_pod = server.uid is not None and server.own_pod is None
+            return not may_see_earlier_pod and check()
 
         if result := await self._follow_until(check_our_pod, timeout):
-            if self._server.pod:
-                self._server.adopt(self._server.pod)
+            if server.pod:  # we know its uid already, unless a site has made it with its own client
+                server.pod_identified(server.pod.uid)
             return result
-        raise _Lost(await self._why_lost_in_full() or self.why or Why(Reason.SLOW, message))
+        why = await self._why_lost_in_full() or self._why_waiting()
+        raise _Lost(why or Why(Reason.SLOW, message))
 
     async def watch_http_check(self, check: Callable[[], Awaitable[Any]]) -> Any:
         """The Hub would go on waiting for an answer from a pod that is lost."""
@@ -132,12 +150,14 @@ class Spawn:
         finally:
             answer.cancel()
         if isinstance(answer.exception(), asyncio.TimeoutError):
+            pod = self._server.own_pod
             silence = Why(Reason.NO_ANSWER, "its pod runs, but does not answer the Hub")
-            raise self._error((self._pod and self._pod.last_crash) or silence)
+            raise self._error(pod.last_crash if pod and pod.last_crash else silence)
         return answer.result()
 
     def _error(self, why: Why) -> SpawnTimedOut:
-        return SpawnTimedOut(why, self._server.give_up(why))
+        self._error_from = "cluster"
+        return SpawnTimedOut(why, message_for_user(self._server.spawner, why))
 
     # Waiting
 
@@ -153,16 +173,24 @@ class Spawn:
             await self._changed.wait(min(RECHECK_SECONDS, deadline - time.monotonic()))
 
     async def _follow_until(self, check: waits.Check, timeout: float) -> Any:
-        following = self._server.pool.start(self._follow(await self._server.engine()))
+        following = shared(Pool).start(self._follow(await started_pod_cache(self._server)))
         try:
             return await self._until(check, timeout)
         finally:
             following.cancel()
 
-    async def _follow(self, engine: Engine) -> None:
-        async with aclosing(engine.follow(self._server.key)) as looks:
+    async def _follow(self, pods: Engine) -> None:
+        """The cache may never show what has become of the pod, but a GET does."""
+        server, selector = self._server, pods.resource.selector
+        async with aclosing(pods.follow(server.key)) as looks:
             async for _, answer in looks:
-                self._why_missing = self._why_missing or self._why_unseen(answer, engine)
+                if answer is Absent.GONE:
+                    self.look()
+                    server.pod_gone()
+                elif answer is not Absent.UNKNOWN and (
+                    why := _why_unfollowable(server, answer, selector)
+                ):
+                    server.pod_lost(why)
                 self._changed.notify()
 
     async def _keep_looking(self) -> None:
@@ -178,104 +206,72 @@ class Spawn:
         while True:
             await asyncio.sleep(RECHECK_SECONDS)
             # Most pods get their node at once, so ask only about a wait that we see twice.
-            before, awaited = awaited, self._pod.awaited_claims if self._pod else ()
+            before, awaited = awaited, server.own_pod.awaited_claims if server.own_pod else ()
             if before and awaited and server.spawner.events_enabled:
                 events = await shared(ClaimEvents).about(server, awaited)
                 for line in self.events.update_claims(events):
-                    self.timeline.tell_once(line)
-                server.events = self.events.about(server.uid)
-
-    # Looking
+                    self._listener.heard_of_claim(line)
+                server.events_seen(self.events.about(server.uid))
 
     def look(self) -> None:
+        """Take in what the caches have."""
         if self.is_over or self.is_called_off:
             return
-        server, now = self._server, time.monotonic()
-        if self.why and self.why.reason in LIMITED_BY:
-            self._seconds_in_trouble[LIMITED_BY[self.why.reason]] += now - self._looked_at
-        self._looked_at = now
+        server = self._server
+        pods, events = cache_of(server, "pods"), cache_of(server, "events")
+        if pods:
+            self.events.notice_pod(pods, server.key, server.uid)
+        if events and self.events.update(events, server.key):
+            server.events_seen(self.events.about(server.uid))
+        if pods:
+            look_at_pod(server, pods)
+        why = self._why_waiting()
+        self._limits.note(why, time.monotonic())
+        self._listener.waits(self._stage, self._is_in_http_check, why)
 
-        if self._pod and self._pod.uid != server.uid:
-            self._begin_attempt()
-        pods, events = server.cache(), server.cache("events")
-        version = pods and pods.version(server.key)
-        is_cached = pods and version and version.uid == server.uid
-        if pods and is_cached and not self._pod:
-            self._body = pods.objects[server.key]
-        if events and self.events.update(events, server.key, self._body):
-            server.events = self.events.about(server.uid)
-        pod = server.cached_pod(pods) if pods else None
-        if pod and is_cached:
-            if self._pod and pod.stage is not self._pod.stage:
-                self._seconds_in_trouble.clear()
-            self._pod = pod
-        self.why = self._why_waiting(pods, pod)
-        self.timeline.note(self._stage, self.why.reason if self.why else None, now)
+    # Questions
 
     @property
-    def _stage(self) -> str:
-        if self._is_in_http_check or not self._server.uid:
-            return "http_check" if self._is_in_http_check else "hub"
-        stage = self._pod.stage if self._pod else Stage.SCHEDULING
-        return stage.value if stage.value in STAGES else "hub"  # a site's code after the wait
+    def _stage(self) -> Stage | None:
+        if pod := self._server.own_pod:
+            return pod.stage
+        return Stage.SCHEDULING if self._server.uid else None
 
-    def _why_waiting(self, pods: Engine | None, cached: PodState | None) -> Why | None:
-        failure, held_up_by = pods and pods.status.failure, self._server.held_up_by
+    def _why_waiting(self) -> Why | None:
+        server, pods = self._server, cache_of(self._server, "pods")
+        held_up_by = self._latest_request.why if self._latest_request else None
         if held_up_by and held_up_by.reason is Reason.OUTAGE:
             return held_up_by
+        failure = pods.status.failure if pods else None
         if failure and failure.may_be_outage and not self._is_in_http_check:
             return Why(Reason.OUTAGE, safe_text(failure.message))
-        if cached and cached.is_terminating and not self._pod:
+        if server.own_pod:
+            return held_up_by or server.own_pod.why
+        is_name_taken = pods is not None and server.key in pods.objects
+        if is_name_taken and server.pod and server.pod.is_terminating:
             return Why(Reason.SLOW, "the previous pod of this name is still being deleted")
-        return held_up_by or (self._pod.why if self._pod else None)
-
-    def _why_unseen(self, answer: Answer, engine: Engine) -> Why | None:
-        """What a GET says of a pod that the cache may never show."""
-        server, selector = self._server, engine.resource.selector
-        if answer is Absent.UNKNOWN or not server.uid:
-            return None
-        if answer is Absent.GONE:
-            return server.why_gone
-        if answer["metadata"]["uid"] != server.uid:
-            return Why(Reason.DELETED, "another pod has taken its name")
-        if unmet := unmet_labels(selector.labels, answer["metadata"].get("labels") or {}):
-            return Why(Reason.UNSELECTED, f"The pod has lost the label {', '.join(unmet)}.")
-        # Fields such as spec.nodeName are filled in as the pod starts.
-        if server.read(answer).stage in (Stage.READY, Stage.ENDED) and not selector.matches(answer):
-            fields = selector.params()["fieldSelector"]
-            return Why(Reason.UNSELECTED, f"The pod lacks the fields {fields}.")
-        return None
+        return held_up_by
 
     def _why_lost(self) -> Why | None:
-        server, pods = self._server, self._server.cache()
+        server, pods = self._server, cache_of(self._server, "pods")
         if self.is_called_off:
-            return self.why if self.is_hubs and self.why else Why(Reason.STOPPED)
-        if server.why_ended:
-            return server.why_ended
+            return server.why if self.is_hubs and server.why else Why(Reason.STOPPED)
+        if server.why:
+            return server.why
         if pods and pods.saw_deleted(server.key, server.uid):
             return server.why_gone
-        if self._pod and (self._pod.cannot_start or self._is_over_limit()):
-            return self._pod.why
-        return self._why_missing
+        if pod := server.own_pod:
+            has_run_out_of_time = not self._is_in_http_check and self._limits.are_exceeded
+            return pod.why if pod.cannot_start or has_run_out_of_time else None
+        return None
 
     async def _why_lost_in_full(self) -> Why | None:
-        if (why := self._why_lost()) and why.reason in report.NEEDS_EVENTS:
-            await asyncio.sleep(report.EVENT_SECONDS)
-            self.look()
-        return why and (self._why_lost() or why)
-
-    def _is_over_limit(self) -> bool:
-        server, name = self._server, self.why and LIMITED_BY.get(self.why.reason)
-        if not name or self._is_in_http_check:
-            return False
-        # A profile's overrides change a dict in place, which skips the trait's checks.
-        server.spawner.fail_spawn_after_seconds = server.spawner.fail_spawn_after_seconds
-        limit = server.spawner.fail_spawn_after_seconds.get(name, math.inf)
-        if self._seconds_in_trouble[name] < limit:
-            return False
-        pods, events = server.cache(), server.cache("events")
-        pod = pods.objects.get(server.key) if pods else None
-        return bool(pod and ((events and events.status.is_fresh) or not may_hide_work(pod)))
+        why = self._why_lost()
+        if why is None or why.reason not in EVENT_MAY_EXPLAIN:
+            return why
+        await asyncio.sleep(EVENT_LAG_SECONDS)
+        self.look()
+        return self._why_lost() or why
 
     # The end
 
@@ -283,8 +279,10 @@ class Spawn:
         """Someone is stopping the server. If that is the Hub, the spawn has failed."""
         self.look()
         if self.is_hubs and not self.is_called_off:
-            self._server.phase = Phase.FAILED
-            if not self._is_hubs_fault and (self.why or self._is_in_http_check):
+            why = self._why_waiting()
+            self._server.spawn_given_up(why)
+            was_up_to_the_cluster = why is not None or self._is_in_http_check
+            if self._error_from == "cluster" or (was_up_to_the_cluster and not self._error_from):
                 self._failure_count.suspend()
         self.is_called_off = True
         self._changed.notify()
@@ -294,22 +292,40 @@ class Spawn:
         self.is_over = True
         self._until_over.close()
         server, error = self._server, None if whole.cancelled() else whole.exception()
-        self.is_called_off |= self.is_hubs and whole.cancelled()
-        self._body, server.events = None, ()
-        self.timeline.end(has_succeeded=not (error or whole.cancelled()))
-        report.later(report.spawn_ended, server, self.timeline.seconds)
-        why = why_raised(error)
-        if isinstance(error, asyncio.TimeoutError) and not self._is_hubs_fault:
-            why = why or self.why
+        why = self._explain(error) if error else None
         if self.is_hubs:
             self._failure_count.restore(excused=error if why else None)
-        if error:
-            if why and is_hubs_timeout(error):
-                error.jupyterhub_message = server.message(why)  # type: ignore[attr-defined]
-            report.tell(
-                server, "failed_to_start", why or Why(Reason.HUB_ERROR, type(error).__name__)
-            )
+        self._listener.ended(has_succeeded=not (error or whole.cancelled()))
+
         if whole.cancelled():
-            server.phase = Phase.CANCELLED
-        elif server.phase is Phase.STARTING:
-            server.phase = Phase.FAILED if error else Phase.UNKNOWN
+            self.is_called_off |= self.is_hubs
+            server.spawn_cancelled()
+        elif error:
+            if why and is_hubs_timeout(error):  # which has no words of its own
+                error.jupyterhub_message = message_for_user(server.spawner, why)  # type: ignore[attr-defined]
+            server.spawn_failed(why or Why(Reason.HUB_ERROR, type(error).__name__))
+        else:
+            server.spawn_succeeded()
+
+    def _explain(self, error: BaseException) -> Why | None:
+        """None if the fault lies in the Hub's own process."""
+        if why := why_raised(error):
+            return why
+        if not isinstance(error, asyncio.TimeoutError) or self._error_from == "hub":
+            return None
+        return self._server.why if self.is_called_off else self._why_waiting()
+
+
+def _why_unfollowable(server: Server, body: Object, selector: Selector) -> Why | None:
+    if server.uid is None:
+        return None
+    if body["metadata"]["uid"] != server.uid:
+        return Why(Reason.DELETED, "another pod has taken its name")
+    if unmet := unmet_labels(selector.labels, body["metadata"].get("labels") or {}):
+        return Why(Reason.UNSELECTED, f"The pod has lost the label {', '.join(unmet)}.")
+    # Fields such as spec.nodeName are filled in as the pod starts.
+    has_all_its_fields = server.read(body).stage in (Stage.READY, Stage.ENDED)
+    if has_all_its_fields and not selector.matches(body):
+        fields = selector.params()["fieldSelector"]
+        return Why(Reason.UNSELECTED, f"The pod lacks the fields {fields}.")
+    return None

@@ -12,6 +12,8 @@ from ...watch import Engine, Object
 # The kubelet's own limit.
 LONGEST_MESSAGE = 1024
 MOST_SHOWN = 250
+# Events have a watch of their own, so one may come this long after the change that it explains.
+EVENT_LAG_SECONDS = 0.5
 
 
 def made_safe(event: Object, pod: Object | None) -> Object:
@@ -30,9 +32,15 @@ class SpawnEvents:
         self._pod: Object | None = None
         self._of_claims: list[Object] = []
 
-    def update(self, engine: Engine, key: str, pod: Object | None) -> bool:
-        """`pod` is the spawn's, once that is known. Returns whether there is news."""
-        self._pod = pod or self._pod
+    def notice_pod(self, pods: Engine, key: str, uid: str | None) -> None:
+        """Once the spawn's own pod is cached, its events can be told from an earlier one's."""
+        cached = pods.version(key)
+        is_known = self._pod is not None and self._pod["metadata"]["uid"] == uid
+        if cached and cached.uid == uid and not is_known:
+            self._pod = pods.objects[key]
+
+    def update(self, engine: Engine, key: str) -> bool:
+        """Returns whether there is news."""
         news = {}
         for name, version in engine.about(key).items():
             if self._seen.get(name) != version and self._is_ours(event := engine.objects[name]):

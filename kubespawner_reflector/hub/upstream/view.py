@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 from logging import Logger
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import urlparse
 
 from jupyterhub.utils import url_path_join
@@ -69,22 +69,43 @@ async def start_usual_pod_reflector(spawner: Any) -> Any:
     return await KubeSpawner._start_watching_pods(spawner)
 
 
-def may_have_other_address(spawner: Any, pod_ip: str | None) -> bool:
+class Names(NamedTuple):
+    user: str
+    server: str
+
+
+def names_of(spawner: Any) -> Names:
+    """Keep them: after a failed commit, asking is a query, which can fail too."""
+    return Names(spawner.user.name, spawner.name)
+
+
+class Address(NamedTuple):
+    #: Empty until `start()` has returned.
+    ip: str
+    port: int
+
+
+def saved_address(spawner: Spawner) -> Address | None:
     saved = spawner.server
-    if not saved or saved.ip == pod_ip:
-        return False
+    return Address(saved.ip, saved.port) if saved else None
+
+
+def has_address(spawner: Spawner) -> bool:
+    saved = saved_address(spawner)
+    return saved is not None and saved.ip != ""
+
+
+def may_follow_ip(spawner: Any, saved: Address) -> bool:
+    """Whether a new IP could change the saved address."""
     is_reached_by_name = spawner.services_enabled or spawner.internal_ssl or spawner.pod_connect_ip
-    return not (saved.ip and is_reached_by_name)
+    return saved.ip == "" or not is_reached_by_name
 
 
-def save_address(spawner: Any, pod: Object) -> bool:
-    """Returns whether it is a new one."""
+def save_address(spawner: Any, pod: Object) -> None:
     url, saved = urlparse(spawner._get_pod_url(pod)), spawner.server
     port = url.port or (443 if url.scheme == "https" else 80)
-    if (url.scheme, url.hostname, port) == (saved.proto, saved.ip, saved.port):
-        return False
-    database.set_address(saved, proto=url.scheme, ip=url.hostname, port=port)
-    return True
+    if (url.scheme, url.hostname, port) != (saved.proto, saved.ip, saved.port):
+        database.set_address(saved, proto=url.scheme, ip=url.hostname, port=port)
 
 
 @contextmanager

@@ -1,0 +1,41 @@
+"""The caches that one server's pod and events are in."""
+
+from __future__ import annotations
+
+from ...pods.state import PodState
+from ...runtime import shared
+from ...watch import Engine
+from ..pool import Pool, reflectors
+from ..upstream import view
+from .server import Server
+
+
+def cache_of(server: Server, kind: str) -> Engine | None:
+    reflector = reflectors.get(view.reflector_key(server.spawner, kind))
+    return reflector.engine if reflector else None
+
+
+async def started_pod_cache(server: Server) -> Engine:
+    """During an outage it may be unfilled."""
+    spawner, pool = server.spawner, shared(Pool)
+    if reflector := pool.working(view.reflector_key(spawner, "pods")):
+        return reflector.engine
+    await view.start_watching(spawner, "pods")
+    member = pool.get(view.reflector_key(spawner, "pods"))
+    if member and member.was_never_allowed:  # so we are trying the namespace's own
+        member = pool.get(("pods", spawner.namespace)) or member
+    if member:
+        return member.reflector.engine
+    # A site's override has started none.
+    engine: Engine = (await view.start_usual_pod_reflector(spawner)).engine
+    return engine
+
+
+def look_at_pod(server: Server, pods: Engine) -> PodState | None:
+    """Show the server its cached pod, if there is one. It is decoded only if that could be news."""
+    key = server.key
+    if (version := pods.version(key)) is None:
+        return None
+    if not server.is_current(version):
+        server.pod_seen(pods.objects[key])
+    return server.pod
