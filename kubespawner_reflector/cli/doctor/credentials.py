@@ -2,9 +2,10 @@
 
 import argparse
 import asyncio
-import gc
 import os
 import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,16 +62,16 @@ async def _load_kubeconfig(configuration: Any, arguments: argparse.Namespace) ->
         hint = "Name one with --kubeconfig, or run this in the Hub's pod."
         raise ReflectorError(f"There is no kubeconfig at {paths!r}. {hint}")
     try:
-        with silenced():  # The library logs its exceptions.
-            loading = config.load_kube_config(
-                paths, arguments.context, configuration, persist_config=False
-            )
-            loader = await asyncio.wait_for(loading, arguments.timeout)
+        async with _ending_children():
+            with silenced():  # The library logs its exceptions.
+                loading = config.load_kube_config(
+                    paths, arguments.context, configuration, persist_config=False
+                )
+                loader = await asyncio.wait_for(loading, arguments.timeout)
         has_plugin = "exec" in (loader._user or ())  # noqa: SLF001  There is no public way to tell.
         if has_plugin and not (configuration.api_key or configuration.cert_file):
             raise config.ConfigException("exec: failed")  # Older releases go on without a token.
     except Exception as error:
-        await _end_credential_plugins()
         raise ReflectorError(f"Cannot use the kubeconfig {paths}: {_reason(error)}.") from None
     namespace = str(loader.current_context["context"].get("namespace") or "")
     if namespace and not re.fullmatch(NAMESPACE_PATTERN, namespace):
@@ -78,10 +79,23 @@ async def _load_kubeconfig(configuration: Any, arguments: argparse.Namespace) ->
     return f"context {loader.current_context['name']}", namespace
 
 
-async def _end_credential_plugins() -> None:
-    """The library leaves one running when it is cancelled, and keeps no handle on it."""
-    for child in gc.get_objects():
-        if issubclass(type(child), asyncio.SubprocessTransport):
+@asynccontextmanager
+async def _ending_children() -> AsyncIterator[None]:
+    """The library leaves a credential plugin running when it is cancelled. Our loop starts it."""
+    loop: Any = asyncio.get_running_loop()
+    start, children = loop.subprocess_exec, []
+
+    async def start_and_note(*args: Any, **kwargs: Any) -> Any:
+        child, protocol = await start(*args, **kwargs)
+        children.append(child)
+        return child, protocol
+
+    loop.subprocess_exec = start_and_note
+    try:
+        yield
+    finally:
+        del loop.subprocess_exec
+        for child in children:
             child.close()
             await asyncio.sleep(0.1)  # asyncio complains of a child that outlives its loop.
 
