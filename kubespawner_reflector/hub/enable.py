@@ -25,7 +25,7 @@ def enable(c: Config) -> None:
     require_compatible_kubespawner()
     spawner_class = _with_plugin(named_spawner(c))
     user_namespaces, events_enabled = (
-        setting(c, spawner_class, name)[1] for name in ("enable_user_namespaces", "events_enabled")
+        setting(c, spawner_class, name) for name in ("enable_user_namespaces", "events_enabled")
     )
     announce(get_logger(), resolve(c, spawner_class), user_namespaces, events_enabled)
     c.JupyterHub.spawner_class = spawner_class

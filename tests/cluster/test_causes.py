@@ -34,8 +34,8 @@ def post(cluster, pod, reason, message=""):
 
 def test_it_is_an_outage_only_if_the_api_server_is_away(make_hub, proxy, cluster, kubelet):
     hub = make_hub(
-        "from kubespawner_reflector.hub.server import requests as retries\n"
-        "retries.PATIENCE[retries.Setback.SERVER_ERROR] = 2\n"
+        "from kubespawner_reflector.hub.server import requests\n"
+        "requests.STARTUP_SECONDS = 2\n"
         "c.KubeSpawner.k8s_api_request_retry_timeout = 2"
     )
     for user, fault, times in [

@@ -267,3 +267,12 @@ def test_an_incompatible_kubespawner_is_refused(monkeypatch, replacement):
     for begin in (lambda: enable(Config()), lambda: ReflectorSpawner(_mock=True)):
         with pytest.raises(ConfigError, match=r"has no _start_reflector\(kind, .*6.2 to 7.1"):
             begin()
+
+
+def test_a_selector_can_still_be_updated_after_enable():
+    c = Config()
+    c.ResumingReflector.labels = {"a": "1"}
+    c.PodReflector.labels.update({"b": "2"})
+    enable(c)
+    c.PodReflector.labels.update({"c": "3"})
+    assert options(c)["labels"] == {"a": "1", "b": "2", "c": "3"}

@@ -13,12 +13,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from traitlets import TraitError, TraitType
 from traitlets.config import Config
 from traitlets.config.loader import JSONFileConfigLoader, PyFileConfigLoader
 
 from ... import ReflectorSpawner, __version__, enable
 from ...errors import ConfigError, ReflectorError
-from ...hub.config import resolve, spawner_option
+from ...hub.config import resolve, setting
 from ...hub.enable import named_spawner
 from ..install.manifests import ETC, LISTS, is_ours
 from ..values import Site, read_site
@@ -52,7 +53,7 @@ class HubConfig:
         self.spawner: dict[str, Any] = {}
         for name in _SPAWNER_OPTIONS:
             try:
-                self.spawner[name] = spawner_option(c, spawner_class, name)
+                self.spawner[name] = _checked_setting(c, spawner_class, name)
             except ConfigError as error:
                 mistakes.append(str(error))
         if not re.fullmatch(NAMESPACE_PATTERN, named := self.spawner.get("namespace") or "default"):
@@ -67,6 +68,17 @@ class HubConfig:
         self.internal_ssl = bool(c.JupyterHub.get("internal_ssl"))
         #: A site that chose this may well grant its rights by namespace too.
         self.watches_by_namespace = "namespace" in (k["watch_scope"] for k in self.kinds.values())
+
+
+def _checked_setting(c: Config, spawner_class: Any, option: str) -> Any:
+    trait: Any = getattr(spawner_class, option)
+    value, is_fixed = setting(c, spawner_class, option), not isinstance(trait, TraitType)
+    if is_fixed or value == trait.default():
+        return value
+    try:
+        return None if value is None and trait.allow_none else trait.validate(None, value)
+    except TraitError:
+        raise ConfigError(f"c.KubeSpawner.{option} must be {trait.info()}") from None
 
 
 def check_config(report: Report, arguments: argparse.Namespace) -> HubConfig:
