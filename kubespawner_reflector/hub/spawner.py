@@ -272,7 +272,8 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         deadline: float = time.monotonic() + self.start_timeout
 
         def is_called_off() -> bool:
-            is_for_spawn = spawn is not None and (spawn.is_caller or key == self.__server.key)
+            # A site may also ask for the pod from a task of its own.
+            is_for_spawn = spawn is not None and (spawn.is_inside_start or key == self.__server.key)
             if spawn and is_for_spawn and spawn.is_called_off:
                 return True
             return time.monotonic() > deadline
@@ -375,7 +376,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         self.__notice_what_the_hub_does()
         spawn = self.__active_spawn()
         # The Hub's spawn goes on until the Hub gives up, and any spawn may replace a pod.
-        if spawn and not spawn.is_hubs and not spawn.is_caller:
+        if spawn and not spawn.is_hubs and not spawn.is_inside_start:
             spawn.call_off()
         may_leave_early = self.__is_ours("stop") and self.__is_ours("_make_delete_pod_request")
         await stop(self.__server, self.__deletions, partial(super().stop, now), may_leave_early)

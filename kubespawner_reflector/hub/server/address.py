@@ -15,7 +15,7 @@ from .words import log
 
 async def may_be_saved(server: Server, pods: Engine, cached: PodState) -> bool:
     """KubeSpawner's `poll` saves the cached pod's address, which may be an earlier pod's."""
-    if cached is server.own_pod:
+    if cached.uid == server.uid:
         return True
     saved = view.saved_address(server.spawner)
     would_change = cached.stage is Stage.READY and saved is not None and saved.ip != cached.ip

@@ -1,10 +1,11 @@
-"""Delete a server's pod. All deletions come here through KubeSpawner's `stop`, which is called
+"""Delete a server's pod. That is done through KubeSpawner's `stop`, which is called
 
 - by the Hub, for a stop that someone asked for, a failed spawn or a failed check;
-- by a poll that has found the pod dead, unless `delete_stopped_pods` is off; and
+- by a poll that has found the pod dead, unless `delete_stopped_pods` is off or someone else is
+  deleting it; and
 - by a spawn that finds an earlier pod under its name, or fails just after making its own.
 
-Orphans, which have no server, are deleted elsewhere and only if the site asks for that.
+A later Hub may finish the job. Only extras/orphans.py deletes any other pod, if the site asks.
 
 JupyterHub forgets a server even if `stop()` raises. So a deletion runs in a task of its own, which
 outlives the stop, and is saved with the server's state, so that it outlives the Hub. It names the
@@ -134,8 +135,8 @@ class Deletion:
     async def accepted(self) -> None:
         try:
             await asyncio.wait([self._task], timeout=self._retry_seconds)
-            waits_for_grace = self._retries.why is None
-            if waits_for_grace or self.is_in_outage:
+            has_not_failed = self._retries.why is None
+            if has_not_failed or self.is_in_outage:
                 await asyncio.wait([self._task], timeout=self._patience - self._retry_seconds)
         finally:
             self.is_unattended = not self._task.done()
@@ -228,4 +229,5 @@ class Deletion:
             if "precondition" not in str(api.status_of(error).get("message")).lower():
                 raise
             self._trusts_cache = False
-            return "resourceVersion" not in preconditions  # if only the uid is wrong, it has gone
+            # If we named only the uid, that pod has gone. Otherwise it may just have changed.
+            return preconditions.keys() == {"uid"}

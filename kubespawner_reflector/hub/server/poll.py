@@ -3,9 +3,13 @@
 A server is called dead when a GET shows, or a fresh watch has shown, that its pod has gone. Or when
 a GET shows that the pod
 
-- has ended, or its notebook has exited and will not be restarted (`Stage.ENDED`);
-- is in a crash loop (`Stage.LOOPING`); or
+- has ended, or its notebook has exited and will not be restarted;
+- is still terminating a minute after its grace period, as on a lost node;
+- has crashed four times in quick succession; or
 - has a notebook that is down for the moment, and nobody can be working in it yet.
+
+`read_pod` recognises the first three. Beyond these, a starting Hub gives up on a spawn that its
+restart had cut short, if that does not get ready in time: see check.py.
 
 JupyterHub forgets a stopped server without deleting its pod. So the answer is None whenever we
 cannot know, and a dead server's pod is deleted from here, through the spawner's `stop`.
@@ -106,7 +110,7 @@ async def _poll_if_ended(
         return pod.exit_code
     cache_agrees = pods.version(server.key) == (pod.uid, answer["metadata"]["resourceVersion"])
     if cache_agrees and _would_stock_delete(answer):
-        return await stock_poll()
+        return await stock_poll()  # which calls `stop` itself
     if will_delete:
         await server.spawner.stop(now=True)
     return pod.exit_code
@@ -122,10 +126,9 @@ async def _confirm(server: Server, pods: Engine) -> Answer:
     is_fresh = pods.status.is_fresh
     if is_fresh and pods.saw_deleted(server.key, server.uid):
         return Absent.GONE
-    # The Hub asks twice more after a death.
+    # The Hub asks twice more after a death, about a pod that a GET has just shown to be dead.
     cached = look_at_pod(server, pods)
-    is_known_dead = server.why and cached and cached.is_dead and cached is server.own_pod
-    if is_known_dead:
+    if server.has_lost_pod and cached and cached.is_dead and cached.uid == server.uid:
         return pods.objects[server.key]
     # After a failed spawn its user waits to read why. The stop then goes on in the background.
     if server.phase is Phase.FAILED and server.is_stopping and not is_fresh:

@@ -120,6 +120,10 @@ class Server:
         return self._why
 
     @property
+    def has_lost_pod(self) -> bool:
+        return self._why is not None and self._phase is not Phase.FAILED
+
+    @property
     def why_gone(self) -> Why:
         """What to say of a pod that no longer exists."""
         last = self._pod if self._uid is None else self.own_pod
@@ -181,8 +185,10 @@ class Server:
         self._read_from = Version(pod.uid, body["metadata"]["resourceVersion"]), self._events
         if self._awaits_inherited_pod:  # the first list is consistent, so this is no earlier one
             self.pod_identified(pod.uid)
-        elif pod.uid != self._uid and self._phase not in _IN_A_SPAWN:
-            self._uid = None  # only the API server can tell which of the two is there now
+        # In a spawn, a lagging cache may still show an earlier pod. Later it may be a replacement.
+        is_identity_in_doubt = pod.uid != self._uid and self._phase not in _IN_A_SPAWN
+        if is_identity_in_doubt:
+            self._uid = None
 
         is_same_pod = before is not None and before.uid == pod.uid
         if before and is_same_pod and self.should_keep_running and not pod.is_terminating:

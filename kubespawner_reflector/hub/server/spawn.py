@@ -83,7 +83,7 @@ class Spawn:
         whole.add_done_callback(self._settle)
 
     @property
-    def is_caller(self) -> bool:
+    def is_inside_start(self) -> bool:
         """Whether the running code is part of `_start`."""
         return _inside.get() is self._mark
 
@@ -279,13 +279,16 @@ class Spawn:
         """Someone is stopping the server. If that is the Hub, the spawn has failed."""
         self.look()
         if self.is_hubs and not self.is_called_off:
-            why = self._why_waiting()
-            self._server.spawn_given_up(why)
-            was_up_to_the_cluster = why is not None or self._is_in_http_check
-            if self._error_from == "cluster" or (was_up_to_the_cluster and not self._error_from):
+            self._server.spawn_given_up(self._why_waiting())
+            if self._is_clusters_fault():
                 self._failure_count.suspend()
         self.is_called_off = True
         self._changed.notify()
+
+    def _is_clusters_fault(self) -> bool:
+        if self._error_from:
+            return self._error_from == "cluster"
+        return self._server.why is not None or self._is_in_http_check  # the Hub's time has run out
 
     def _settle(self, whole: asyncio.Future[Any]) -> None:
         self.look()

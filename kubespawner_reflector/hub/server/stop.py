@@ -19,7 +19,7 @@ from .server import Phase, Server
 
 # A user sees why their spawn failed only when its stop is over, and the Hub hears of a death only
 # when the poll is. A finalizer can make either take for ever.
-PATIENCE_AFTER_FAILURE, PATIENCE_AFTER_DEATH = 5.0, 0.5
+BRIEFLY, A_WHILE = 0.5, 5.0
 
 
 async def stop(
@@ -34,7 +34,7 @@ async def stop(
         with waits.replaced(lambda: server.key, go=partial(_wait_until_gone, server, deletion)):
             await stock_stop()
 
-    patience = _patience(server)
+    patience = _patience(server, may_leave_early)
     with deletions.expecting() as deletion:
         server.stop_called()
         stopping = asyncio.create_task(see_through())
@@ -54,12 +54,14 @@ async def stop(
             stopping.cancel()
 
 
-def _patience(server: Server) -> float | None:
+def _patience(server: Server, may_leave_early: bool) -> float | None:
     """How long to wait for a pod that lingers. None is as long as KubeSpawner would."""
-    is_hubs_clean_up = server.phase in (Phase.FAILED, Phase.ABANDONED)
-    if is_hubs_clean_up and server.spawner.pending == "stop":
-        return PATIENCE_AFTER_FAILURE if server.uid else PATIENCE_AFTER_DEATH
-    return PATIENCE_AFTER_DEATH if server.why else None
+    if server.phase is Phase.ABANDONED:  # a site's code gets the time that a pod usually takes
+        return BRIEFLY if may_leave_early else A_WHILE
+    if server.phase is Phase.FAILED and server.spawner.pending == "stop":
+        has_made_a_pod = server.uid is not None
+        return A_WHILE if has_made_a_pod else BRIEFLY
+    return BRIEFLY if server.has_lost_pod else None
 
 
 def _must_not_wait(server: Server, deletion: Deletion) -> bool:
