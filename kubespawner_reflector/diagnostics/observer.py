@@ -72,11 +72,8 @@ class Diagnostics(Observer):
     def stream_refused(self, failure: Failure) -> None:
         self._advisor.stream_refused(failure)
 
-    def stalled(self) -> None:
-        what = (
-            f"The watch of {self._kind} in {self._scope} is open but not moving "
-            "(the API server's watch cache has stalled)"
-        )
+    def stalled(self, why: str) -> None:
+        what = f"The watch of {self._kind} in {self._scope} is open but not moving ({why})"
         self._outages.failed(self._log, self, "stalled", what, serious=True, now=now())
 
     def recovered(self) -> None:

@@ -25,15 +25,17 @@ class Health:
         self.failed_verb = "list"
         self.failure_count = 0
         self._observer = observer
-        # A watch that works makes the cache fresh, unless one of these holds.
-        self._is_behind = self._is_stalled = False
+        # A watch that works makes the cache fresh, unless one of these two holds.
+        #: Why a watch that brings nothing may be missing changes.
+        self.doubt: str | None = None
+        self._is_behind = False
 
     def mark_stale(self, after: float = 0) -> None:
         self.stale_at = min(self.stale_at, now() + after)
         self.changed.notify()
 
     def _mark_fresh(self, seconds: float) -> None:
-        if not (self._is_behind or self._is_stalled):
+        if not (self._is_behind or self.doubt):
             self.stale_at = now() + seconds
             if seconds == math.inf:
                 self._observer.recovered()
@@ -49,15 +51,15 @@ class Health:
         self._is_behind = True
         self.mark_stale()
 
-    def listed(self, is_still_behind: bool) -> None:
+    def listed(self, is_still_behind: bool, may_have_stalled: bool) -> None:
         self.failure, self._is_behind = None, is_still_behind
+        self.doubt = self.doubt if may_have_stalled else None
         self._mark_fresh(ROUTINE_GAP)
 
-    def probed(self, is_stalled: bool) -> None:
-        self._is_stalled = is_stalled
-        if is_stalled:
+    def probed(self, doubt: str | None) -> None:
+        self.doubt = doubt
+        if doubt:
             self.mark_stale()
-            self._observer.stalled()
 
     def watch_opened(self) -> None:
         self.has_watched = True
@@ -66,11 +68,13 @@ class Health:
     def watch_settled(self) -> None:
         self.failure = None
         self._mark_fresh(math.inf)
+        if self.doubt:
+            self._observer.stalled(self.doubt)
 
     def moved(self) -> None:
         """A watch that moves the cursor is on a server that has not stalled."""
-        if self._is_stalled:
-            self._is_stalled = False
+        if self.doubt:
+            self.doubt = None
             self._mark_fresh(math.inf)
 
     def watch_ended(self, end: WatchEnd) -> None:

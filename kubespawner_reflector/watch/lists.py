@@ -23,6 +23,10 @@ class _Lists:
         self.are_streams_refused = False
 
 
+def are_lists_queueing(source: Source) -> bool:
+    return source.shared(_Lists).gate.is_full
+
+
 async def list_all(
     source: Source, cache: Cache, policy: Policy, reason: ListReason, cursor: str | None
 ) -> Listing:

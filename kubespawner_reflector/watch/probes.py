@@ -11,9 +11,8 @@ import enum
 from collections.abc import Callable
 
 from .cache import Cache, Read
-from .failures import RequestFailed
 from .policy import Policy
-from .protocol import is_newer
+from .protocol import is_at_most, is_newer
 from .source import Source
 from .waiting import now
 
@@ -22,7 +21,8 @@ LONGEST_REPLAY = 2000
 # No etcd has seen this many writes. Some other stores make their versions from the time.
 SMALLEST_TIMESTAMP = 10**12
 # No watch runs while we count.
-COUNT_TIMEOUT, COUNT_RETRY = 2.0, 300.0
+COUNT_TIMEOUT = 2.0
+COUNT_GAP, COUNT_RETRY = 20.0, 300.0
 
 
 class Finding(enum.Enum):
@@ -69,29 +69,25 @@ class Probes:
     async def test(
         self, cursor: str, was_quiet: bool, take_news: Callable[[Read], None]
     ) -> Finding:
-        """`was_quiet` if a watch has just lived its full time without moving the cursor."""
-        try:
-            finding = await self._test_history(cursor, take_news)
-            if finding is Finding.NOTHING and await self._has_stalled(cursor):
-                return Finding.STALLED
-        except RequestFailed as error:
-            if error.failure.needs_operator:  # a watch may be allowed, or will name what is missing
-                return Finding.NOTHING
-            raise
-        if finding is Finding.NOTHING and was_quiet and await self._has_count_changed(cursor):
+        """`was_quiet` if a watch has just run out without moving the cursor."""
+        if (finding := await self._test_history(cursor, take_news)) is not Finding.NOTHING:
+            return finding
+        if await self._has_stalled(cursor):
+            return Finding.STALLED
+        if was_quiet and await self._has_count_changed(cursor):
             return Finding.COUNT_CHANGED
-        return finding
+        return Finding.NOTHING
 
     async def _test_history(self, cursor: str, take_news: Callable[[Read], None]) -> Finding:
         """Read the object that changed last. The answer also gives etcd's present revision."""
         read = self._cache.begin_read(self._cache.last_changed or self._source.resource.unused_key)
-        revision, read.item = await self._source.probe(read.key)
+        revision, found = await self._source.probe(read.key)
         if is_newer(cursor, than=revision):
             return Finding.RESTORED
         if not self._policy.has_watch_cache and _writes_between(cursor, revision) > LONGEST_REPLAY:
             return Finding.TOO_MUCH_TO_REPLAY
-        if self._cache.is_news(read):
-            if read.item and is_newer(read.item.resource_version, than=cursor) is False:
+        if self._cache.end_read(read, found):
+            if read.item and is_at_most(read.item.resource_version, cursor):
                 return Finding.RESTORED  # no watch from this cursor could bring that version
             take_news(read)
         return Finding.NOTHING
@@ -117,9 +113,10 @@ class Probes:
             self._baseline = cursor, await self._source.count(COUNT_TIMEOUT, version=cursor)
         then, count = self._baseline[1], await self._source.count(COUNT_TIMEOUT)
         self._baseline = cursor, count  # which serves if etcd no longer has the cursor's version
-        if count is None:  # a count that is slow says nothing of the watch
-            counting.not_before = now() + COUNT_RETRY
-        return None not in (then, count) and then != count
+        has_changed = None not in (then, count) and then != count
+        # A watch that a gateway ends gets no bookmark, so others' pods can cause audits.
+        counting.not_before = now() + (COUNT_RETRY if has_changed or count is None else COUNT_GAP)
+        return has_changed
 
 
 def _writes_between(cursor: str, revision: str) -> int:

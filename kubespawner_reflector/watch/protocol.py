@@ -28,6 +28,11 @@ def is_newer(version: str, than: str | None) -> bool | None:
     return (len(version), version) > (len(than), than)
 
 
+def is_at_most(version: str, other: str) -> bool:
+    """False if their order is unknown."""
+    return is_newer(version, than=other) is False
+
+
 def decode(decoder: msgspec.json.Decoder[T], data: bytes | bytearray | Raw, what: str) -> T:
     try:
         return decoder.decode(data)

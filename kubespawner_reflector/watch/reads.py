@@ -97,10 +97,9 @@ class Reads:
                 self._note_failure(error)
                 return Absent.UNKNOWN
         self._gets.failures = 0
-        read.item = self._source.if_selected(item)
         # Only a user gains from an answer that is there a little sooner than a list.
         can_wait_for_list = self._loop.agenda.holds_up_watch and not ticket.urgent
-        if self._cache.is_news(read) and not can_wait_for_list:
+        if self._cache.end_read(read, item) and not can_wait_for_list:
             self.vouched_at = -math.inf
             self._loop.take_news(read)
         return item or Absent.GONE

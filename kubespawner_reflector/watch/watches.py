@@ -62,7 +62,7 @@ class Watch:
     def has_just_ended_quietly(self) -> bool:
         """Whether it vouches that nothing has changed from its cursor until now."""
         is_recent = now() - self.ended < SETTLE_SECONDS
-        return self.end is WatchEnd.TIMEOUT and not self.has_moved and is_recent
+        return self.has_run_out and not self.has_moved and is_recent
 
     def has_been_silent_since(self, time: float) -> bool:
         return max(self.began, self.heard_at) < time
@@ -125,12 +125,11 @@ class Watch:
         is_cut = isinstance(error, RequestFailed) and error.failure.is_cut_in_body
         if error and not is_cut:
             raise error
+        if not self.has_moved and now() - self._opened < SETTLE_SECONDS:
+            raise RequestFailed(_CLOSED_AT_ONCE)
         self.has_run_out = not error
-        if self.has_run_out and now() - self.began >= self.lifetime:
-            return WatchEnd.TIMEOUT
-        if self.has_moved or now() - self._opened >= SETTLE_SECONDS:
-            return WatchEnd.CLOSED
-        raise RequestFailed(_CLOSED_AT_ONCE)
+        has_lived_its_time = self.has_run_out and now() - self.began >= self.lifetime
+        return WatchEnd.TIMEOUT if has_lived_its_time else WatchEnd.CLOSED
 
     async def _read(self) -> None:
         async with self._source.turn_to_watch():

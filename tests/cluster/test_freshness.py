@@ -90,7 +90,7 @@ async def test_a_server_that_has_lost_etcd_is_not_called_fresh(
     reflector = await start_reflector(request_timeout=1, timeout_seconds=1)
     proxy.clear()
     with replica.link_paused():
-        await until(lambda: logged(caplog, "no answer in time"))
+        await until(lambda: logged(caplog, "is open but not moving"))
         assert not reflector.is_fresh
     await until(lambda: reflector.is_fresh and logged(caplog, "fresh again", logging.INFO))
     assert proxy.seen(LISTS) == []
@@ -103,8 +103,9 @@ def is_for_the_watch_cache(request):
 
 @pytest.mark.slow
 async def test_a_stalled_watch_cache_is_found_while_other_requests_work(
-    start_reflector, replica, proxy, cluster, namespace, caplog
+    start_reflector, replica, proxy, cluster, namespace, caplog, monkeypatch
 ):
+    monkeypatch.setattr("kubespawner_reflector.watch.probes.COUNT_GAP", 0)
     doomed, _ = (add_pod(cluster, namespace, name) for name in "ab")
     await until(lambda: len(cached_pods(replica, namespace)) == 2)
     proxy.inject(Reroute(replica.url), where=is_for_the_watch_cache)

@@ -311,7 +311,7 @@ async def test_a_slow_list_is_not_mistaken_for_a_watch_that_is_behind(make_spawn
     await starting  # served by GETs
     answer.set()
     await watching(reflector)
-    assert not reflector.engine._loop.agenda.wanted
+    assert not reflector.engine._loop.agenda.when_possible
     assert len(proxy.seen("list", "pods")) == 2
 
 

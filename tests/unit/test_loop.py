@@ -145,9 +145,9 @@ async def test_audits_can_be_off_and_do_not_wait_for_a_long_watch(audit_seconds,
     assert engine.record.lists.count("audit") in audits
 
 
-@pytest.mark.parametrize("fault", [8, HANG], ids=["is slow", "fails"])
+@pytest.mark.parametrize(("fault", "seconds"), [(8, 16), (HANG, 34)], ids=["is slow", "fails"])
 @in_virtual_time
-async def test_we_watch_while_the_server_rests_from_a_list(fault):
+async def test_we_watch_while_the_server_rests_from_a_list(fault, seconds):
     cluster = Cluster()
     engine = await watching(cluster, request_timeout=8.5)
     fail_next(cluster, ["list"], fault)
@@ -156,9 +156,9 @@ async def test_we_watch_while_the_server_rests_from_a_list(fault):
         await asyncio.sleep(1)
     await asyncio.sleep(10)
     assert cluster.watches
-    await asyncio.sleep(10)
+    await asyncio.sleep(30)
     (gap,) = gaps(cluster.seen("list"))
-    assert 16 <= gap <= 19
+    assert seconds <= gap <= seconds + 3
 
 
 @in_virtual_time
@@ -203,7 +203,7 @@ async def test_retries_never_end_and_a_waiting_user_skips_all_but_retry_after(se
     cluster.cut_watches()
     cluster.requests.clear()
     await asyncio.sleep(3000)
-    assert 7.5 <= gaps(cluster.requests)[-1] <= max(gaps(cluster.requests)) <= 15.1
+    assert 7.5 <= gaps(cluster.seen("watch"))[-1] <= max(gaps(cluster.seen("watch"))) <= 15.1
     with engine.priority():
         cluster.requests.clear()
         await asyncio.sleep(100)

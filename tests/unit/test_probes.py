@@ -95,11 +95,12 @@ async def test_a_server_that_has_lost_etcd_is_not_called_fresh():
     assert engine.record.lists == ["initial"]
 
 
-@pytest.mark.parametrize("has_new_etcd", [False, True])
+@pytest.mark.parametrize(("has_new_etcd", "gateway"), [(False, 99), (True, 99), (True, 30)])
 @pytest.mark.parametrize("change", ["earlier is deleted", "new is added", "latest is updated"])
 @in_virtual_time
-async def test_a_stalled_watch_cache_is_found_while_etcd_answers(change, has_new_etcd):
+async def test_a_stalled_watch_cache_is_found_while_etcd_answers(change, has_new_etcd, gateway):
     cluster = Cluster(has_new_etcd=has_new_etcd)
+    cluster.gateway_seconds = gateway
     engine = await watching(cluster)
     cluster.write("earlier")
     cluster.write("latest")
@@ -112,7 +113,7 @@ async def test_a_stalled_watch_cache_is_found_while_etcd_answers(change, has_new
     await within(60, is_right(engine, cluster))
 
     cluster.stall(False)
-    await within(60, lambda: engine.status.is_fresh)
+    await within(20, lambda: engine.status.is_fresh)
     await asyncio.sleep(70)
     lists = len(engine.record.lists)
     await asyncio.sleep(600)
@@ -275,3 +276,24 @@ async def test_replay_stays_bounded_when_readings_come_too_late_to_move_the_curs
     await asyncio.sleep(300)
     writing.cancel()
     assert cluster.replayed < len(cluster.writes) / 10
+
+
+@pytest.mark.parametrize("fault", [HANG, Refusal(FailureType.THROTTLED)], ids=["hang", "429"])
+@in_virtual_time
+async def test_probes_that_fail_do_not_stop_the_watch(fault):
+    cluster = Cluster()
+    engine = await watching(cluster)
+    cluster.fault = lambda request: fault if request.verb == "probe" else None
+    await within(70, lambda: engine.record.stalls)
+    cluster.write("a")
+    await within(6, lambda: is_right(engine, cluster)() and engine.status.is_fresh)
+
+
+@in_virtual_time
+async def test_a_field_that_the_json_leaves_out_evicts_nothing():
+    cluster = Cluster()
+    cluster.write("a")
+    engine = await watching(cluster, fields={"spec.hostNetwork": "false"})
+    await engine.confirm("ns/a")
+    await asyncio.sleep(300)
+    assert (list(engine.objects), engine.record.lists) == (["ns/a"], ["initial"])

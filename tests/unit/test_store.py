@@ -9,10 +9,13 @@ from kubespawner_reflector.watch.caps import Caps
 from kubespawner_reflector.watch.packer import BATCH, Packer
 from kubespawner_reflector.watch.policy import Strategy
 from kubespawner_reflector.watch.protocol import Changed
+from kubespawner_reflector.watch.selector import Selector
 from kubespawner_reflector.watch.store import ObjectView, Store
 from kubespawner_reflector.watch.waiting import now
 
 from .samples import item, obj, put
+
+ALL = Selector({}, {})
 
 
 def filled(names, caps=None, namespace="ns"):
@@ -34,7 +37,7 @@ async def test_readers_get_their_own_dicts():
 
 
 async def test_a_list_is_invisible_until_it_is_whole_and_shares_what_is_unchanged():
-    cache, changes = Cache(store := filled("abc")), []
+    cache, changes = Cache(store := filled("abc"), ALL), []
     unchanged, staging = store.entries["ns/a"], cache.new_staging()
     store.changes.callbacks.append(changes.append)
     for listed in (item("a", about="a"), item("b", 2), item("d")):
@@ -58,7 +61,7 @@ async def test_only_real_and_recent_deletions_are_remembered(monkeypatch):
         return [cache.deleted_uid(f"ns/{name}") for name in "abcd"]
 
     monkeypatch.setattr(caching, "REMEMBERED_DELETIONS", 2)
-    cache = Cache(filled("abcd"))
+    cache = Cache(filled("abcd"), ALL)
     for name in "abc":
         cache.apply(Changed("DELETED", item(name, deletionTimestamp="now")))
     cache.apply(Changed("DELETED", item("d")))
@@ -77,7 +80,7 @@ async def test_a_flood_spares_pinned_subjects_in_the_store_and_in_a_list():
     flood = ["p1", *(f"x{i}" for i in range(500))]
     with caps.room.pin("ns/p"):
         store = filled(flood, caps)
-        staging = Cache(store).new_staging()
+        staging = Cache(store, ALL).new_staging()
         for name in flood:
             staging.apply(Changed("ADDED", item(name, about=name[0])))
     for each in (store, staging.store):
