@@ -130,7 +130,7 @@ class HubUnderTest(ChartHub):
         message = last["message"].removeprefix("Spawn failed: ")
         assert re.search(failure.names, message), (case, message)
         assert re.match(r"[A-Z][^:]+\.( |$)", message), f"{case}: no sentence first: {message}"
-        assert len(message) < 700, (case, message)
+        assert len(message) < 1300, (case, message)
 
         self._wait(lambda: not self.server(user_of(case)), case, "the spawn to be cleaned up")
         assert message in html.unescape(self.page_on_reload(case)), case

@@ -102,7 +102,9 @@ def malformed(what: str) -> RequestFailed:
 
 def printable(text: str, limit: int = 400) -> str:
     """Make text from the cluster into one bounded line that cannot forge log entries."""
-    line = "".join(char if char.isprintable() else " " for char in text[:limit])
+    line = text[:limit]
+    if not line.isprintable():
+        line = "".join(char if char.isprintable() else " " for char in line)
     return line + "..." if len(text) > limit else line
 
 

@@ -218,7 +218,7 @@ def test_a_crashs_last_lines_are_bounded_and_hold_no_secret():
 def test_the_clusters_words_are_one_bounded_line():
     detail = read_pod(pod(waiting("ErrImagePull", "a\nb\x1b[2J" + "c" * 9000)), NOON).why.detail
     assert detail.isprintable()
-    assert len(detail) < 410
+    assert len(detail) == 4096
 
 
 def test_every_reason_has_a_sentence():

@@ -2,11 +2,13 @@
 
 import json
 import random
+import re
 import string
 from urllib.parse import quote
 
 import pytest
 
+from kubespawner_reflector.pods import text as text_module
 from kubespawner_reflector.pods.text import STRETCH, safe_text
 
 ALPHABET = string.ascii_letters + string.digits + "&<>\"'\\/%=+ \n\té漢"
@@ -38,7 +40,7 @@ def test_no_stretch_of_a_value_gets_through(seed):
         quoted = spell(value)
         part = quoted[rng.randrange(3) :][: rng.choice([30, None])]  # as when a message is cut
         text = f"{'-' * rng.randrange(420)} Invalid value: {part}: no"
-        safe = safe_text(text, pod_with(kind, COURSE=value))
+        safe = safe_text(text, pod_with(kind, COURSE=value), 400)
         assert safe.isprintable() and len(safe) <= 403
         plain = "".join(char if char.isprintable() else " " for char in part)
         stretches = {plain[start : start + STRETCH] for start in range(len(plain) - STRETCH + 1)}
@@ -79,6 +81,59 @@ def test_what_is_hidden_and_what_is_kept(text, env, safe):
 
 
 def test_a_secret_that_the_limit_cuts_is_still_known():
-    assert (
-        safe_text("a " + "0123456789ABCDEF", pod_with(A="0123456789ABCDEF"), 14) == "a [hidden]..."
-    )
+    secret = "0123456789ABCDEF"
+    safe = safe_text(f"a {secret} {'-' * 50} {secret} b", pod_with(A=secret), 28)
+    assert safe == "a [hidd ... ----- [hidden] b"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'exec: "/bin/bash": stat /bin/bash: no such file or directory',
+        "Permission denied: '/home/jovyan/.local'",
+        'Head "http://127.0.0.1:5999/v2/nope/manifests/1": connection refused',
+        "failed to fetch anonymous token: unexpected status: 401",
+        'failed to fetch oauth token: Get "https://auth.example/v2"',
+        "docker://quay.io:443/lab:1@sha256:abc, docker://lab:1@sha256:abc",
+        "https://hub.example:8081/user/ada@example.org/",
+    ],
+)
+def test_what_is_no_secret_is_kept(text):
+    env = {"SHELL": "/bin/bash", "HOME": "/home/jovyan", "PATH": "/opt/conda/bin:/bin/bash"}
+    env |= {"JUPYTERHUB_API_URL": "http://127.0.0.1:8081/hub/api", "MIRROR": "http://127.0.0.1:80/"}
+    assert safe_text(text, pod_with(**env)) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"token":"s3cr3t","b":1}',
+        '{\\"api_key\\":\\"s3cr3t\\"}',
+        "{'password': 's3cr3t'}",
+        "token: s3cr3t was refused",
+        "Authorization: token s3cr3t",
+        '{"Authorization":"token s3cr3t"}',
+        "postgres://hub:p@ss/s3cr3t@db.example/hub",
+        "redis://:s3cr3t@cache.example",
+        "https://s3cr3t@git.example/a.git",
+        "POST https://hooks.example/services/T0/B0/Xs3cr3tX failed",
+        "cannot read /keys/s3cr3t",
+    ],
+)
+def test_more_ways_to_quote_a_secret(text):
+    env = {"WEBHOOK": "https://hooks.example/services/T0/B0/Xs3cr3tX", "KEY_FILE": "/keys/s3cr3t"}
+    assert "s3cr3t" not in safe_text(text, pod_with(**env))
+
+
+def test_a_quotation_from_deep_in_a_huge_value_is_hidden():
+    value = "".join(random.Random(0).choices(string.ascii_letters, k=100_000))
+    safe = safe_text(f"bad: {value[54_321:54_400]}", pod_with(BUNDLE=value))
+    assert re.fullmatch(r"bad: \w{0,9}\[hidden\]\w{0,9}", safe)
+
+
+def test_each_text_is_searched_once(monkeypatch):
+    searches = []
+    monkeypatch.setattr(text_module, "_settings_in", lambda text: searches.append(text) or ())
+    for value in ("one-value", "one-value", "another-value"):
+        safe_text("said only here: another-value", pod_with(A=value))
+    assert len(searches) == 2

@@ -62,7 +62,7 @@ async def require_followable(server: Server, labels: dict[str, str]) -> None:
         if await _proves_usable(engine) and engine is cache_of(server, "pods"):
             break
     else:
-        why = Why(Reason.REFUSED, safe_text(engine.status.problem or "", limit=800))
+        why = Why(Reason.REFUSED, safe_text(engine.status.problem or ""))
         raise SpawnFailed(why, message_for_user(server.spawner, why))
     if unmet := unmet_labels(engine.resource.selector.labels, labels):
         why = Why(

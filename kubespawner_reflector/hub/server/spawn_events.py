@@ -6,18 +6,16 @@ import time
 
 from ...kinds import in_order
 from ...pods.fields import seconds
-from ...pods.text import safe_text
+from ...pods.text import LONGEST_FOR_USER, safe_text
 from ...watch import Engine, Object
 
-# The kubelet's own limit.
-LONGEST_MESSAGE = 1024
 MOST_SHOWN = 250
 # Events have a watch of their own, so one may come this long after the change that it explains.
 EVENT_LAG_SECONDS = 0.5
 
 
 def made_safe(event: Object, pod: Object | None) -> Object:
-    return event | {"message": safe_text(event["message"], pod, LONGEST_MESSAGE)}
+    return event | {"message": safe_text(event["message"], pod, LONGEST_FOR_USER)}
 
 
 class SpawnEvents:
@@ -56,7 +54,7 @@ class SpawnEvents:
         self._of_claims = events or self._of_claims  # a list may have failed
         return [
             f"[{event['type']}] Storage {event['involvedObject']['name']}: "
-            + safe_text(event["message"], self._pod)
+            + safe_text(event["message"], self._pod, LONGEST_FOR_USER)
             for event in events
         ]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...pods.reasons import Why
+from ...pods.text import LONGEST_FOR_USER, shortened
 from ..upstream import view
 from .server import Server
 
@@ -14,7 +15,9 @@ NAMES = " [user=%r server=%r node=%r]"
 
 def message_for_user(spawner: view.Spawner, why: Why) -> str:
     """Plain text, never HTML. The cluster's words can name other tenants."""
-    quotation = f"Details: {why.detail}" if why.detail and spawner.events_enabled else ""
+    quotation = ""
+    if why.detail and spawner.events_enabled:
+        quotation = f"Details: {shortened(why.detail, LONGEST_FOR_USER)}"
     sentence = spawner.reason_messages.get(why.reason.value, "{sentence}")
     sentence = sentence.replace("{sentence}", why.sentence)
     return f"{sentence.replace('{memory_limit}', why.memory_limit)} {quotation}".strip()
