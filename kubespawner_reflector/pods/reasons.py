@@ -77,7 +77,7 @@ SENTENCES = {
     Reason.CRASH_LOOP: "Your server, or a program that it needs, keeps crashing.",
     Reason.SLOW: "Your server was still being set up when the time ran out.",
     Reason.NOT_READY: "Your server started, but did not become ready.",
-    Reason.NO_ANSWER: "Your server started, but did not answer the Hub.",
+    Reason.NO_ANSWER: "Your server started, but it and the Hub did not make contact in time.",
     Reason.DELETED: "Your server was deleted from the cluster.",
     Reason.EVICTED: "Your server was removed from the machine that it was on.",
     Reason.PREEMPTED: "Your server had to make way for more urgent work.",
@@ -148,8 +148,15 @@ class Why:
     detail: str = ""
     #: Of a container that ran out of memory, as in "2 GiB".
     memory_limit: str = ""
+    #: The trouble that this wait is a new try at.
+    retry_of: Reason | None = None
 
     @property
     def sentence(self) -> str:
         limit = f" Its limit was {self.memory_limit}." if self.memory_limit else ""
         return SENTENCES[self.reason] + limit
+
+    @property
+    def as_failure(self) -> Why:
+        """What to say if the time runs out during this wait."""
+        return Why(self.retry_of, self.detail) if self.retry_of else self

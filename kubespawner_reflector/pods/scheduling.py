@@ -5,17 +5,21 @@ from __future__ import annotations
 import re
 
 from ..watch import Object
-from .fields import Events, claims_of, condition, latest, words
+from .fields import Events, claims_of, condition, joined, latest, when, words
 from .reasons import Reason, Why
 
 # From the cluster autoscaler and from Karpenter.
 _NODE_COMING = ("TriggeredScaleUp", "Nominated")
 _NO_NODE_COMING = ("FailedScaleUp", "NotTriggerScaleUp")
+# Karpenter's refusal has the same reason as the scheduler's.
+_KARPENTER_REFUSES = "Failed to schedule pod"
 _CLAIM_IN_WORK = ("ExternalProvisioning", "Provisioning")
 _CLAIM_FAILING = ("ProvisioningFailed", "FailedBinding", "VolumeMismatch", "ClaimLost")
 
 # The scheduler's words.
-_ABOUT_STORAGE = re.compile(r"persistent ?volume|volume (node|zone|binding)|free storage", re.I)
+_ABOUT_STORAGE = re.compile(
+    r"persistent ?volume|volume (node|zone|binding)|binding volumes|free storage", re.I
+)
 _ABOUT_ROOM = re.compile(r"Insufficient |Too many pods")
 _ABOUT_SELECTOR = "didn't match Pod's node affinity/selector"
 
@@ -33,22 +37,30 @@ def why_unscheduled(pod: Object, events: Events) -> Why:
     if verdict.get("status") != "False":
         claims = "".join(f", or for the claim {name}" for name in claims_of(pod))
         scheduler = spec.get("schedulerName", "default-scheduler")
-        return Why(Reason.UNSCHEDULED, f"it waits for the scheduler {scheduler}{claims}")
+        waits = f"it waits for the scheduler {scheduler}{claims}"
+        # Not every scheduler writes a condition.
+        return Why(Reason.UNSCHEDULED, joined(waits, words(latest(events, ("FailedScheduling",)))))
 
-    if pod["status"].get("nominatedNodeName"):
-        return Why(Reason.UNSCHEDULED, "other pods are making way for it")
-    reason, scaling = _read_verdict(said), latest(events, _NODE_COMING + _NO_NODE_COMING)
-    if scaling.get("reason") in _NODE_COMING:
-        return Why(Reason.SCALING_UP, words(scaling))
-    # Each may be long, and both must fit.
-    return Why(reason, f"{said[:200]} {words(scaling)}" if scaling else said or words(verdict))
+    if node := pod["status"].get("nominatedNodeName"):
+        return Why(Reason.UNSCHEDULED, f"the scheduler has chosen the node {node}, and waits")
+    scaling = [event for event in events if _is_autoscalers(event)]
+    newest = scaling[-1] if scaling else {}
+    # Only this one has the cloud's error. Later ones say "in backoff", or announce a new try.
+    failure = words(latest(scaling, ("FailedScaleUp",)))
+    if newest.get("reason") in _NODE_COMING:
+        return Why(Reason.SCALING_UP, joined(words(newest), failure))
+    return Why(_read_verdict(said), joined(said or words(verdict), words(newest), failure))
+
+
+def _is_autoscalers(event: Object) -> bool:
+    if event.get("reason") == "FailedScheduling":
+        return bool(event["message"].startswith(_KARPENTER_REFUSES))
+    return event.get("reason") in _NODE_COMING + _NO_NODE_COMING
 
 
 def awaited_claims(pod: Object) -> tuple[str, ...]:
-    """A pod whose claim is being provisioned for the node that it will get has no verdict."""
-    verdict = condition(pod, "PodScheduled")
-    is_in_doubt = not verdict or bool(_ABOUT_STORAGE.search(verdict.get("message", "")))
-    return tuple(claims_of(pod)) if is_in_doubt else ()
+    """While a claim is provisioned for the node that a pod will get, any old verdict stands."""
+    return () if pod.get("spec", {}).get("schedulingGates") else tuple(claims_of(pod))
 
 
 def _read_verdict(said: str) -> Reason:
@@ -65,10 +77,10 @@ def _read_verdict(said: str) -> Reason:
 
 
 def _why_claim_waits(pod: Object, events: Events) -> Why | None:
-    in_work = None
+    in_work, since = None, _time_of_other_verdict(pod, events)
     for name in awaited_claims(pod):
         about = {"kind": "PersistentVolumeClaim", "name": name}.items()
-        own = [event for event in events if about <= event["involvedObject"].items()]
+        own = [e for e in events if about <= e["involvedObject"].items() and when(e) >= since]
         # A provisioner says "Provisioning" anew before each try, so only success ends a complaint.
         outcome = latest(own, (*_CLAIM_FAILING, "ProvisioningSucceeded"))
         if outcome.get("reason") in _CLAIM_FAILING:
@@ -76,3 +88,12 @@ def _why_claim_waits(pod: Object, events: Events) -> Why | None:
         if not outcome and (event := latest(own, _CLAIM_IN_WORK)):
             in_work = Why(Reason.PROVISIONING, f"claim {name}: {words(event)}")
     return in_work
+
+
+def _time_of_other_verdict(pod: Object, events: Events) -> str:
+    """A verdict that is not about storage outdates what was said of a claim before it."""
+    verdict = condition(pod, "PodScheduled")
+    if not verdict or _ABOUT_STORAGE.search(verdict.get("message", "")):
+        return ""
+    of_scheduler = latest([e for e in events if not _is_autoscalers(e)], ("FailedScheduling",))
+    return max(when(of_scheduler), (verdict.get("lastTransitionTime") or "")[:19])

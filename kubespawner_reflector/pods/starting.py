@@ -10,15 +10,23 @@ import re
 
 from ..watch import Object
 from .endings import why_exited, why_killed, will_restart
-from .fields import Events, condition, last_exit, latest, spec_of, state_of, words
+from .fields import Events, condition, joined, last_exit, latest, spec_of, state_of, words
 from .reasons import LIMITED_BY, Reason, Why
 
-_WAITING_REASONS = {
+_PULL_TROUBLE = ("ErrImagePull", "ImagePullBackOff")
+_IMAGE_REASONS = {
     "InvalidImageName": Reason.INVALID_IMAGE,
-    "CreateContainerConfigError": Reason.MISSING_CONFIG,
-    **dict.fromkeys(["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull"], Reason.IMAGE_PULL),
+    **dict.fromkeys([*_PULL_TROUBLE, "ErrImageNeverPull"], Reason.IMAGE_PULL),
     **dict.fromkeys(["ImageInspectError", "RegistryUnavailable"], Reason.IMAGE_PULL),
 }
+_PULL_FAILED = "Failed to pull image"
+_BARE_BACK_OFF = re.compile(r'ImagePullBackOff(: Back-off pulling image "[^"]*")?$')
+# These also cover a slow cache of Secrets, a slow runtime and a bad disk, which may all pass.
+_NOT_CREATED = ("CreateContainerConfigError", "CreateContainerError")
+_WRONG_CONFIG = re.compile(
+    r'(secret|configmap)s? "[^"]*" not found'
+    r"|couldn't find key|runAsNonRoot|breaks non-root policy|no command"
+)
 # How containerd says that it is overloaded. It often passes.
 _SLOW_RUNTIME = ("context deadline exceeded", "failed to reserve container name")
 _SLOW_KUBELET = r"failed to sync \w+ cache"
@@ -51,7 +59,7 @@ def may_hide_work(pod: Object) -> bool:
     """Whether, without events, a retry that is under way would look like trouble."""
     status = pod.get("status", {})
     return any(
-        state_of(container, "waiting").get("reason") in ("ErrImagePull", "ImagePullBackOff")
+        state_of(container, "waiting").get("reason") in _PULL_TROUBLE
         or (last_exit(container) and _has_hook(pod, container))
         for kind in ("initContainerStatuses", "containerStatuses")
         for container in status.get(kind, ())
@@ -76,26 +84,49 @@ def _why_container_waits(pod: Object, container: Object, events: Events) -> Why 
 
     event = latest(events, _WORK + _SETBACKS, name)
     if event.get("reason") == "Pulling":
-        return Why(Reason.DOWNLOADING, event["message"])
+        return _why_downloading(event, _pull_failure(container, events))
     is_unreported = waiting or event.get("count", 0) > container["restartCount"] + 1
     if event.get("reason") == "Started" and _has_hook(pod, container) and is_unreported:
         return Why(Reason.INITIALIZING, f"the postStart hook of container {name} is running")
     if event.get("reason") in _WORK and waiting.get("reason") != "CrashLoopBackOff" and waiting:
-        return Why(Reason.SLOW, event["message"])
+        # The kubelet says "Pulled" before each try, and may drop the event of its failure.
+        earlier = words(waiting) if waiting.get("reason") in _NOT_CREATED else ""
+        return Why(Reason.SLOW, joined(event["message"], earlier))
     return _why_stuck(pod, container, events)
+
+
+def _why_downloading(pulling: Object, failure: str) -> Why:
+    if not failure:
+        return Why(Reason.DOWNLOADING, pulling["message"])
+    detail = f"a new try was under way. The one before had failed: {failure}"
+    return Why(Reason.DOWNLOADING, detail, retry_of=Reason.IMAGE_PULL)
+
+
+def _pull_failure(container: Object, events: Events) -> str:
+    """Before Kubernetes 1.32, a back-off has no trace of the error."""
+    waiting = state_of(container, "waiting")
+    said = words(waiting) if waiting.get("reason") in _PULL_TROUBLE else ""
+    if said and not is_echo(said):
+        return said
+    outcomes = [e for e in events if e.get("reason") == "Pulled" or _PULL_FAILED in e["message"]]
+    outcome = latest(outcomes, ("Pulled", "Failed"), container["name"])
+    return joined(said, outcome["message"]) if outcome.get("reason") == "Failed" else said
+
+
+def is_echo(detail: str) -> bool:
+    """Whether it only repeats an earlier failure, in vaguer words."""
+    return bool(_BARE_BACK_OFF.search(detail))
 
 
 def _why_stuck(pod: Object, container: Object, events: Events) -> Why | None:
     name, waiting = container["name"], state_of(container, "waiting")
-    detail, reason = words(waiting), _WAITING_REASONS.get(waiting.get("reason", ""))
-    if waiting.get("reason") == "CreateContainerError":
-        is_slow = any(sign in detail for sign in _SLOW_RUNTIME)
-        return Why(Reason.SLOW if is_slow else Reason.MISSING_CONFIG, detail)
-    if reason in (Reason.IMAGE_PULL, Reason.INVALID_IMAGE):
-        image = container.get("image", "")
+    if waiting.get("reason") in _NOT_CREATED:
+        is_known = _WRONG_CONFIG.search(waiting.get("message", ""))
+        return Why(Reason.MISSING_CONFIG if is_known else Reason.SLOW, words(waiting))
+    if reason := _IMAGE_REASONS.get(waiting.get("reason", "")):
+        image, detail = container.get("image", ""), _pull_failure(container, events)
+        detail = detail or words(waiting)
         return Why(reason, detail if image in detail else f"image {image}: {detail}")
-    if reason:
-        return Why(reason, detail)
 
     own = [e for e in events if latest([e], ("Started", "FailedPostStartHook"), name)]
     if waiting.get("reason") == "PostStartHookError" or why_killed(own):
@@ -111,8 +142,12 @@ def _why_stuck(pod: Object, container: Object, events: Events) -> Why | None:
 def _why_no_sandbox(events: Events) -> Why:
     """The most telling trouble that no later event has overtaken."""
     events = [event for event in events if not re.search(_SLOW_KUBELET, event["message"])]
+    # The network is checked first, and that complaint is repeated for as long as it holds.
+    newest = latest(events, ("NetworkNotReady", "FailedAttachVolume", "FailedMount"))
+    if newest.get("reason") != "NetworkNotReady":
+        events = [event for event in events if event.get("reason") != "NetworkNotReady"]
     specific = [event for event in events if not event["message"].startswith(_ANY_VOLUME)]
-    # Volumes come first, so any news of the sandbox means that they are mounted.
+    # Volumes come next, so any news of the sandbox means that they are mounted.
     trouble = latest(specific, (*_SANDBOX_TROUBLE, "FailedMount", "FailedMapVolume"))
     attaching = latest(events, ("FailedAttachVolume", "SuccessfulAttachVolume"))
     if trouble.get("reason") in _SANDBOX_TROUBLE:

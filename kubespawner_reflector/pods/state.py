@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 
 from ..watch import Object
 from .endings import NEVER_RAN, why_ended, why_exited, why_killed, why_removed, will_restart
-from .fields import Events, condition, last_exit, seconds, state_of
+from .fields import Events, condition, joined, last_exit, seconds, state_of
 from .reasons import Reason, Why
 from .scheduling import awaited_claims, why_unscheduled
-from .starting import has_sandbox, why_not_ready
+from .starting import has_sandbox, is_echo, why_not_ready
 from .text import safe_text
+from .warnings import unknown_warning
 
 # What KubeSpawner reports for a pod that is gone, or has ended without an exit code.
 GONE = 1
@@ -41,6 +42,8 @@ class PodState:
     stage: Stage
     #: Why it has ended or is being deleted, or else what it waits for.
     why: Why | None
+    #: The latest Warning about it that we cannot read.
+    warning: str
     #: What KubeSpawner's `poll()` would answer. The moment after any crash has one.
     exit_code: int | None
     node: str
@@ -98,6 +101,7 @@ def read_pod(
     last_crash, exits_before_loop = _crash_history(pod, notebook, exits, previous)
     stays_down = exit_code is not None and not (is_resizing or will_restart(pod, notebook))
 
+    warning = unknown_warning(events)
     why: Why | None = None
     if phase in ("Failed", "Succeeded") or stays_down or (deadline and exit_code is not None):
         stage, exit_code = Stage.ENDED, GONE if exit_code is None else exit_code
@@ -112,7 +116,8 @@ def read_pod(
     elif is_ready and not is_down:
         stage = Stage.READY
     else:
-        stage, why = _waiting(pod, events)
+        stage, why = _waiting(pod, events, previous.why if previous else None)
+        why = replace(why, detail=joined(why.detail, warning))
         exit_code = None if phase == "Pending" else exit_code
     if deadline and stage is not Stage.ENDED:
         why = _why_taken(pod, events)
@@ -121,6 +126,7 @@ def read_pod(
         uid=uid,
         stage=stage,
         why=_made_safe(why, pod),
+        warning=safe_text(warning, pod) if warning else "",
         exit_code=exit_code,
         node=pod.get("spec", {}).get("nodeName", ""),
         ip=status.get("podIP"),
@@ -137,7 +143,7 @@ def read_pod(
     )
 
 
-def _waiting(pod: Object, events: Events) -> tuple[Stage, Why]:
+def _waiting(pod: Object, events: Events, before: Why | None) -> tuple[Stage, Why]:
     if not (pod.get("spec", {}).get("nodeName") or pod.get("status", {}).get("containerStatuses")):
         return Stage.SCHEDULING, why_unscheduled(pod, events)
     if not has_sandbox(pod, events):
@@ -146,7 +152,9 @@ def _waiting(pod: Object, events: Events) -> tuple[Stage, Why]:
         stage = Stage.INITIALIZING
     else:
         stage = Stage.STARTING
-    return stage, why_not_ready(pod, events)
+    why = why_not_ready(pod, events)
+    repeats_cause = before is not None and before.reason is why.reason and is_echo(why.detail)
+    return stage, before if before and repeats_cause else why
 
 
 def _why_taken(pod: Object, events: Events) -> Why | None:

@@ -181,7 +181,7 @@ def test_a_pod_that_fails_before_it_answers_the_hub(make_hub, cluster, namespace
 
         for _ in range(2):  # as on a busy node. A restart of the Hub would not help
             hub.begin("silent", http_timeout=1)
-            assert "did not answer the Hub" in hub.failure("silent")
+            assert "did not make contact" in hub.failure("silent")
         require_healthy(hub)
 
 

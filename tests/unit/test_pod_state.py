@@ -93,6 +93,9 @@ CREATING = pod(waiting("ContainerCreating"), "Pending", status={"podIP": None})
 BACKING_OFF = pod(waiting("ImagePullBackOff"), "Pending")
 HOOK_FAILED = pod(waiting("PostStartHookError"), spec=HOOK, last=exited(143))
 HOOK_LOOP = pod(waiting(), spec=HOOK, restarts=3, last=exited(143))
+RATE_LIMIT = 'Failed Failed to pull image "i": 429 Too Many Requests'
+NO_SECRET = pod(waiting("CreateContainerConfigError", 'secret "keys" not found'))
+SLOW_CACHE = pod(waiting("CreateContainerConfigError", "failed to sync secret cache: timed out"))
 VAGUE = "FailedMount Unable to attach or mount volumes: timed out"
 
 
@@ -117,12 +120,56 @@ VAGUE = "FailedMount Unable to attach or mount volumes: timed out"
         (HOOK_FAILED, ["FailedPostStartHook", "Started"], "initializing", "postStart"),
         (pod(waiting("CreateContainerError", "context deadline exceeded")), [], "slow", "context"),
         (pod(waiting("CreateContainerError", "no command")), [], "missing_config", "no command"),
+        (pod(waiting("CreateContainerError", "input/output error")), [], "slow", "input/output"),
+        (SLOW_CACHE, [], "slow", "secret cache"),
+        (NO_SECRET, [], "missing_config", "keys"),
+        (NO_SECRET, ["Failed", "Pulled"], "slow", "keys"),
+        (BACKING_OFF, [RATE_LIMIT, "Failed Error: ErrImagePull", "BackOff"], "image_pull", "429"),
+        (BACKING_OFF, [RATE_LIMIT, "BackOff", "Pulling"], "downloading", "429"),
+        (CREATING, ["NetworkNotReady", "FailedAttachVolume Multi"], "volume", "Multi"),
+        (CREATING, ["FailedAttachVolume", "NetworkNotReady no cni"], "network", "no cni"),
     ],
 )
 def test_the_most_telling_cause_that_still_holds(given, lines, reason, words):
     why = read_pod(given, NOON, events=events(*lines)).why
     assert why.reason.value == reason
     assert words in why.detail
+
+
+def test_a_pull_that_is_tried_again_as_the_time_runs_out_has_failed():
+    def at_the_end(given, *lines):
+        return read_pod(given, NOON, events=events(*lines)).why.as_failure.reason
+
+    assert at_the_end(BACKING_OFF, RATE_LIMIT, "Pulling") is Reason.IMAGE_PULL
+    assert at_the_end(CREATING, "Pulling") is Reason.DOWNLOADING
+    assert at_the_end(CREATING, RATE_LIMIT, "Pulled", "Pulling") is Reason.DOWNLOADING
+
+
+def test_without_events_a_cause_outlasts_a_bare_back_off():
+    state = read_pod(pod(waiting("ErrImagePull", "429 Too Many Requests"), "Pending"), NOON)
+    bare = pod(waiting("ImagePullBackOff", 'Back-off pulling image "i"'), "Pending")
+    for _ in range(2):
+        state = read_pod(bare, NOON, state)
+        assert "429" in state.why.detail
+
+
+UNJUDGED = {"metadata": {"uid": "u"}, "status": {"phase": "Pending"}}
+
+
+@pytest.mark.parametrize(
+    ("given", "line", "reason"),
+    [
+        (UNJUDGED, "FailedScheduling pod group is not ready", "unscheduled"),
+        (UNJUDGED, "FailedBinding no such queue", "unscheduled"),
+        (CREATING, "FailedPrepareDynamicResources no GPU driver", "slow"),
+        (BACKING_OFF, "FailedToRetrieveImagePullSecret no secret hub-pull", "image_pull"),
+    ],
+)
+def test_a_warning_that_we_do_not_know_is_quoted_and_decides_nothing(given, line, reason):
+    warnings = [event | {"type": "Warning"} for event in events(line)]
+    why = read_pod(given, NOON, events=warnings).why
+    assert why.reason.value == reason
+    assert why.detail.endswith(line.partition(" ")[2])
 
 
 def test_a_hook_that_runs_again_behind_an_old_exit_is_work():
@@ -142,6 +189,27 @@ def test_a_node_that_is_nominated_while_a_claim_binds_hides_no_complaint():
     about = {"involvedObject": {"kind": "PersistentVolumeClaim", "name": "home"}}
     complaint = [events("ProvisioningFailed")[0] | about]
     assert read_pod(given, NOON, events=complaint).why.reason is Reason.STORAGE
+
+
+@pytest.mark.parametrize(
+    ("line", "second", "reason"),
+    [
+        ("ProvisioningFailed", 10, Reason.STORAGE),
+        ("ExternalProvisioning", 10, Reason.PROVISIONING),
+        ("WaitForFirstConsumer", 10, Reason.UNSCHEDULABLE),
+        ("ProvisioningFailed", 0, Reason.UNSCHEDULABLE),
+    ],
+)
+def test_a_claims_news_outranks_an_older_verdict(line, second, reason):
+    full = {"type": "PodScheduled", "status": "False", "message": "1 Insufficient cpu."}
+    given = {
+        "metadata": {"uid": "u"},
+        "spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "home"}}]},
+        "status": {"conditions": [full | {"lastTransitionTime": "2026-01-01T11:00:05Z"}]},
+    }
+    about = {"involvedObject": {"kind": "PersistentVolumeClaim", "name": "home"}}
+    news = events(line)[0] | about | {"lastTimestamp": f"2026-01-01T11:00:{second:02}Z"}
+    assert read_pod(given, NOON, events=[news]).why.reason is reason
 
 
 def test_what_only_events_can_tell_from_work():
@@ -166,6 +234,26 @@ ZONE = "1 node(s) had volume node affinity conflict"
             ["TriggeredScaleUp", "FailedScaleUp out of stock"],
             "unschedulable",
             "Too many pods. FailedScaleUp: out of stock",
+        ),
+        (
+            "1 Too many pods",
+            ["FailedScaleUp Quota 'CPUS' exceeded", "NotTriggerScaleUp 1 in backoff"],
+            "unschedulable",
+            "Quota 'CPUS' exceeded",
+        ),
+        ("1 Too many pods", ["FailedScaleUp quota", "TriggeredScaleUp"], "scaling_up", "quota"),
+        ("1 Too many pods", ["Nominated", "FailedScheduling 0/3 nodes"], "scaling_up", "Nominated"),
+        (
+            "1 Too many pods",
+            ["Nominated", "FailedScheduling Failed to schedule pod, exceeds limits for nodepool"],
+            "unschedulable",
+            "exceeds limits",
+        ),
+        (
+            f"{'1 node(s) had a taint, ' * 40}1 Too many pods",
+            ["FailedScaleUp"],
+            "unschedulable",
+            "many",
         ),
     ],
 )
@@ -202,7 +290,8 @@ def test_old_restarts_do_not_count_towards_a_loop():
 
 def test_a_containers_output_is_never_quoted():
     hook, logged = waiting("PostStartHookError", "hunter2"), exited(message="hunter2")
-    output = events("Unhealthy hunter2", "FailedPostStartHook hunter2")
+    lines = ("Unhealthy hunter2", "FailedPreStopHook hunter2", "FailedPostStartHook hunter2")
+    output = [event | {"type": "Warning"} for event in events(*lines)]
     for given in (pod(hook, last=logged), pod(hook), pod(logged), pod(logged, phase="Failed")):
         assert "hunter2" not in read_pod(given, NOON, events=output).why.detail
 

@@ -274,7 +274,8 @@ class Server:
     def stop_began(self) -> None:
         """By the Hub, once any spawn is over."""
         if self._phase in (Phase.CHECKING, Phase.RESUMING):  # so it has failed its check
-            self.pod_lost((self._pod and self._pod.why) or Why(Reason.NO_ANSWER))
+            why = self._pod.why if self._pod else None
+            self.pod_lost(why.as_failure if why else Why(Reason.NO_ANSWER))
         elif self._phase is Phase.CANCELLED:
             self._tell("failed_to_start", Why(Reason.STOPPED))
             self._phase = Phase.FAILED

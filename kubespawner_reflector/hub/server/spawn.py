@@ -16,6 +16,7 @@ from typing import Any, Literal, Protocol
 
 from jupyterhub.utils import maybe_future
 
+from ...pods.fields import joined
 from ...pods.reasons import EVENT_MAY_EXPLAIN, Reason, Why
 from ...pods.state import Stage
 from ...pods.text import safe_text
@@ -41,6 +42,8 @@ from .words import message_for_user
 LOOK_SECONDS = 0.25
 # A site's `is_pod_running` may depend on more than the pod.
 RECHECK_SECONDS = 1.0
+# A server listens only once it has reached the Hub, so from outside these look the same.
+_SILENCE = "its pod runs, but does not answer. It may be slow, or either may not reach the other"
 
 _inside: ContextVar[object] = ContextVar("inside", default=None)
 
@@ -114,7 +117,7 @@ class Spawn:
         except _Lost as lost:
             raise self._error(*lost.args) from None
         except StillThere as error:
-            raise self._error(self._why_waiting() or Why(Reason.SLOW, str(error))) from None
+            raise self._error(self._why_late() or Why(Reason.SLOW, str(error))) from None
         except Exception as error:
             self._error_from = "cluster" if why_raised(error) else "hub"
             raise
@@ -137,7 +140,7 @@ class Spawn:
             if server.pod:  # we know its uid already, unless a site has made it with its own client
                 server.pod_identified(server.pod.uid)
             return result
-        why = await self._why_lost_in_full() or self._why_waiting()
+        why = await self._why_lost_in_full() or self._why_late()
         raise _Lost(why or Why(Reason.SLOW, message))
 
     async def watch_http_check(self, check: Callable[[], Awaitable[Any]]) -> Any:
@@ -151,7 +154,7 @@ class Spawn:
             answer.cancel()
         if isinstance(answer.exception(), asyncio.TimeoutError):
             pod = self._server.own_pod
-            silence = Why(Reason.NO_ANSWER, "its pod runs, but does not answer the Hub")
+            silence = Why(Reason.NO_ANSWER, joined(_SILENCE, pod.warning if pod else ""))
             raise self._error(pod.last_crash if pod and pod.last_crash else silence)
         return answer.result()
 
@@ -252,6 +255,10 @@ class Spawn:
             return Why(Reason.SLOW, "the previous pod of this name is still being deleted")
         return held_up_by
 
+    def _why_late(self) -> Why | None:
+        why = self._why_waiting()
+        return why.as_failure if why else None
+
     def _why_lost(self) -> Why | None:
         server, pods = self._server, cache_of(self._server, "pods")
         if self.is_called_off:
@@ -279,7 +286,7 @@ class Spawn:
         """Someone is stopping the server. If that is the Hub, the spawn has failed."""
         self.look()
         if self.is_hubs and not self.is_called_off:
-            self._server.spawn_given_up(self._why_waiting())
+            self._server.spawn_given_up(self._why_late())
             if self._is_clusters_fault():
                 self._failure_count.suspend()
         self.is_called_off = True
@@ -316,7 +323,7 @@ class Spawn:
             return why
         if not isinstance(error, asyncio.TimeoutError) or self._error_from == "hub":
             return None
-        return self._server.why if self.is_called_off else self._why_waiting()
+        return self._server.why if self.is_called_off else self._why_late()
 
 
 def _why_unfollowable(server: Server, body: Object, selector: Selector) -> Why | None:
