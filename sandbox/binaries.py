@@ -20,6 +20,7 @@ KUBERNETES = {
     "1.33": "1.33.4",
     "1.34": "1.34.3",
 }
+KUBERNETES_PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
 PACKAGES = {
     "actionlint": ("actionlint", "1.7.12"),
     "configurable-http-proxy": ("configurable-http-proxy", "5.2.0"),
@@ -64,8 +65,9 @@ def program(name: str, kubernetes: str = DEFAULT_KUBERNETES) -> Path:
 def _pin(name: str, kubernetes: str) -> tuple[str, str]:
     if name in PACKAGES:
         return PACKAGES[name]
-    if name != "kube-apiserver":
-        raise ProgramError(f"Unknown program {name!r}: try kube-apiserver, {', '.join(PACKAGES)}")
+    if name not in KUBERNETES_PROGRAMS:
+        known = ", ".join([*KUBERNETES_PROGRAMS, *PACKAGES])
+        raise ProgramError(f"Unknown program {name!r}: try {known}")
     if kubernetes not in KUBERNETES:
         raise ProgramError(f"Unknown Kubernetes {kubernetes!r}: try {', '.join(KUBERNETES)}")
     return "kubernetes-server", KUBERNETES[kubernetes]

@@ -41,7 +41,7 @@ def pod(
 def event(
     pod: Object, message: str, *, type: str = "Normal", reason: str = "Testing", **overrides: Any
 ) -> Object:
-    """An event about `pod`. `overrides` set top-level keys, and None drops one."""
+    """An event about `pod`, or a claim. `overrides` set top-level keys, and None drops one."""
     metadata = pod["metadata"]
     identity = {key: metadata[key] for key in ("namespace", "name", "uid") if key in metadata}
     # As with a kubelet's events, names sort by age, so a list returns them in order.
@@ -50,7 +50,7 @@ def event(
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"namespace": metadata["namespace"], "name": name},
-        "involvedObject": {"apiVersion": "v1", "kind": "Pod", **identity},
+        "involvedObject": {"apiVersion": "v1", "kind": pod.get("kind", "Pod"), **identity},
         "type": type,
         "reason": reason,
         "message": message,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from .failures import Failure, FailureType
@@ -44,6 +45,10 @@ class Resource:
         """Without a namespace, a request for one name would make the server scan all of them."""
         is_namespaced = self.kind in ("pods", "events")
         return object_key(self.namespace or ("default" if is_namespaced else None), NO_SUCH_NAME)
+
+    def selecting(self, namespace: str, fields: Mapping[str, str]) -> Resource:
+        path = self.object_path(f"{namespace}/").removesuffix("/")
+        return replace(self, path=path, selector=Selector({}, fields))
 
     def object_path(self, key: str) -> str:
         namespace, _, name = key.rpartition("/")

@@ -19,6 +19,10 @@ class Limits:
         self._noted_at = now
         #: A new pod, or a new stage, starts each count again.
         self._counted_for: object = None
+        self._claims_read_at = -math.inf
+
+    def claims_read(self, as_of: float) -> None:
+        self._claims_read_at = as_of
 
     def note(self, why_waiting: Why | None, now: float) -> None:
         if self._trouble:
@@ -38,10 +42,15 @@ class Limits:
         # A profile's overrides change a dict in place, which skips the trait's checks.
         spawner.fail_spawn_after_seconds = spawner.fail_spawn_after_seconds
         limit = spawner.fail_spawn_after_seconds.get(self._trouble, math.inf)
-        return self._seconds[self._trouble] >= limit and self._would_see_work()
+        excess = self._seconds[self._trouble] - limit
+        return excess >= 0 and self._would_see_work(since=self._noted_at - excess)
 
-    def _would_see_work(self) -> bool:
-        """No limit may end a spawn that the node is working on, which only an event may show."""
+    def _would_see_work(self, since: float) -> bool:
+        """No limit may end a spawn that the cluster is working on, which only an event may show."""
+        pod = self._server.own_pod
+        # The scheduler leaves its old verdict standing while a volume is made for the chosen node.
+        if self._trouble == "unschedulable" and pod and pod.awaited_claims:
+            return self._claims_read_at >= since
         pods, events = cache_of(self._server, "pods"), cache_of(self._server, "events")
         body = pods.objects.get(self._server.key) if pods else None
         if body is None:

@@ -210,11 +210,14 @@ class Spawn:
             await asyncio.sleep(RECHECK_SECONDS)
             # Most pods get their node at once, so ask only about a wait that we see twice.
             before, awaited = awaited, server.own_pod.awaited_claims if server.own_pod else ()
-            if before and awaited and server.spawner.events_enabled:
-                events = await shared(ClaimEvents).about(server, awaited)
-                for line in self.events.update_claims(events):
+            cache = cache_of(server, "events")
+            if before and awaited and cache and server.spawner.events_enabled:
+                listed = shared(ClaimEvents).latest(cache, server.spawner.namespace)
+                for line in self.events.update_claims(listed.about(awaited)):
                     self._listener.heard_of_claim(line)
                 server.events_seen(self.events.about(server.uid))
+                self.look()
+                self._limits.claims_read(as_of=listed.began_at)
 
     def look(self) -> None:
         """Take in what the caches have."""

@@ -50,12 +50,13 @@ class SpawnEvents:
         return bool(news)
 
     def update_claims(self, events: list[Object]) -> list[str]:
-        """Returns a line about each, for the progress page."""
-        self._of_claims = events or self._of_claims  # a list may have failed
+        """Returns a line about each that is new, for the progress page."""
+        news = [event for event in events if event not in self._of_claims]
+        self._of_claims = events or self._of_claims  # there may be no list yet
         return [
             f"[{event['type']}] Storage {event['involvedObject']['name']}: "
             + safe_text(event["message"], self._pod, LONGEST_FOR_USER)
-            for event in events
+            for event in news
         ]
 
     def about(self, uid: str | None) -> list[Object]:

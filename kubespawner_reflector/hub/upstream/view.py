@@ -130,16 +130,6 @@ async def update_route(spawner: Any) -> None:
     await spawner.user.settings["proxy"].add_user(spawner.user, spawner.name)
 
 
-async def list_claim_events(spawner: Spawner, namespace: str) -> bytes:
-    """Raw, because the client's models of a thousand events would hold up the loop."""
-    async with await spawner.api.list_namespaced_event(
-        namespace,
-        field_selector="involvedObject.kind=PersistentVolumeClaim",
-        _preload_content=False,
-    ) as response:
-        return bytes(await response.read())
-
-
 def api_url(spawner: Any) -> str:
     """What JupyterHub puts in a pod's JUPYTERHUB_API_URL. A site's `get_env` may need a spawn."""
     url = getattr(spawner.hub, "api_url", "")
