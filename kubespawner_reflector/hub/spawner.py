@@ -321,6 +321,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         spawn = self.__active_spawn() if key == server.key else None  # a site may make other pods
         if spawn:
             await require_followable(server, pod.metadata.labels or {})
+            pod = view.with_last_output(pod)
         request, retries = super()._make_create_pod_request, self.__retries(pod, key)
         is_created = await create_pod(server, retries, pod, request, request_timeout)
         if spawn and is_created:

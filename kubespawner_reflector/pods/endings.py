@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from ..watch import Object
-from .fields import Events, condition, last_exit, latest, spec_of, state_of, words
+from .fields import Events, condition, joined, last_exit, latest, spec_of, state_of, when, words
+from .output import NEVER_RAN, cause_in_output
 from .reasons import Reason, Why
 
 _POD_REASONS = {
@@ -20,10 +22,13 @@ _EVENT_REASONS = {
     "Preempted": Reason.PREEMPTED,
     "FailedPostStartHook": Reason.HOOK_FAILED,
 }
+# The cluster autoscaler and Karpenter say why, and then evict just as a drain does.
+_BEFORE_EVICTION = ("ScaleDown", "Evicted")
+#: The reasons of all events that can explain an ending.
+ABOUT_ENDINGS = frozenset({*_EVENT_REASONS, *_BEFORE_EVICTION, "Started", "Killing"})
+_FAILED_PROBE = re.compile(r"failed (liveness|startup) probe")
 # The kubelet makes up an exit for a container that it cannot find.
 _NOT_SEEN = ("ContainerStatusUnknown", "Unknown")
-#: The container never ran, so the message is the runtime's and not the end of a log.
-NEVER_RAN = ("StartError", "ContainerCannotRun")
 KILLED = 137
 
 
@@ -52,7 +57,14 @@ def why_killed(events: Events) -> Why | None:
     return Why(reason, words(event)) if reason else None
 
 
-def why_ended(pod: Object, notebook: Object) -> Why:
+def with_evictor(why: Why, events: Events) -> Why:
+    announced = latest(events, _BEFORE_EVICTION) if why.reason is Reason.EVICTED else {}
+    if not announced or announced["message"] in why.detail:
+        return why
+    return replace(why, detail=joined(why.detail, words(announced)))
+
+
+def why_ended(pod: Object, notebook: Object, events: Events) -> Why:
     status = pod.get("status", {})
     # A native sidecar is stopped because something else has ended, so it is never to blame.
     failed_steps = [
@@ -63,11 +75,11 @@ def why_ended(pod: Object, notebook: Object) -> Why:
     ]
     for container in (*failed_steps, notebook):
         if last_exit(container) and last_exit(container).get("reason") not in _NOT_SEEN:
-            return why_exited(pod, container)
+            return why_exited(pod, container, events)
     return Why(Reason.UNKNOWN, words(status) or f"the pod's phase is {status.get('phase')}")
 
 
-def why_exited(pod: Object, container: Object) -> Why:
+def why_exited(pod: Object, container: Object, events: Events) -> Why:
     ended = last_exit(container)
     code, word = ended["exitCode"], ended.get("reason")
     detail = f"container {container['name']} exited with code {code}"
@@ -84,7 +96,20 @@ def why_exited(pod: Object, container: Object) -> Why:
     will_return = has_lost_sandbox and will_restart(pod, container)
     if word in _NOT_SEEN or (will_return and pod["status"].get("phase") == "Running"):
         return Why(Reason.NODE_LOST, detail)
-    return Why(Reason.CRASHED if code else Reason.EXITED, detail)
+    if probe := _failed_probe(container, events):
+        return Why(Reason.UNRESPONSIVE, joined(detail, probe["message"]))
+    if code:
+        return Why(cause_in_output(ended) or Reason.CRASHED, detail)
+    # A failed probe ends in SIGTERM and so in 0 as well, and its event may not have reached us.
+    has_probe = spec_of(pod, container).keys() & {"livenessProbe", "startupProbe"}
+    return Why(Reason.EXITED, detail, own_sentence="Your server exited." if has_probe else "")
+
+
+def _failed_probe(container: Object, events: Events) -> Object:
+    """The kubelet's word that it ended the container's last run."""
+    began = (last_exit(container).get("startedAt") or "")[:19]
+    kills = [e for e in events if when(e) >= began and _FAILED_PROBE.search(e["message"])]
+    return latest(kills, ("Killing",), container["name"])
 
 
 def will_restart(pod: Object, container: Object) -> bool:
@@ -99,8 +124,15 @@ def will_restart(pod: Object, container: Object) -> bool:
 
 
 def _in_plain_units(quantity: str) -> str:
-    """KubeSpawner gives a limit in bytes."""
-    if not quantity.isdecimal():
-        return re.sub(r"([kKMGT]i?)$", r" \1B", quantity)
-    size, unit = (2**30, "GiB") if int(quantity) >= 2**30 else (2**20, "MiB")
-    return f"{int(quantity) / size:.4g} {unit}"
+    """KubeSpawner gives a limit in bytes, and the API server may store 1500 MiB as 1572864k."""
+    match = re.fullmatch(r"([\d.]+)(?:([kKMGT])(i?))?", quantity)
+    if not match:
+        return quantity
+    power = " KMGT".index((match[2] or " ").upper())
+    size = float(match[1]) * (1024 if match[3] else 1000) ** power
+    units = {"GiB": 2**30, "GB": 10**9, "MiB": 2**20, "MB": 10**6}
+    for name, unit in units.items():  # first, as someone would have typed it
+        if size >= unit and size % (unit // 2 if name == "GiB" else unit) == 0:
+            return f"{size / unit:g} {name}"
+    name = "GiB" if size >= units["GiB"] else "MiB"
+    return f"{size / units[name]:.4g} {name}"

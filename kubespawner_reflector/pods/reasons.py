@@ -44,9 +44,14 @@ class Reason(enum.Enum):
     REJECTED = "rejected"
     DEADLINE = "deadline"
     OUT_OF_MEMORY = "out_of_memory"
+    UNRESPONSIVE = "unresponsive"
+    STORAGE_FULL = "storage_full"
+    HOME_UNWRITABLE = "home_unwritable"
+    BROKEN_PACKAGE = "broken_package"
     CRASHED = "crashed"
     EXITED = "exited"
     STOPPED = "stopped"
+    IDLE = "idle"
     UNKNOWN = "unknown"
 
 
@@ -85,11 +90,35 @@ SENTENCES = {
     Reason.REJECTED: "The machine chosen for your server turned it away.",
     Reason.DEADLINE: "Your server reached its time limit.",
     Reason.OUT_OF_MEMORY: "Your server ran out of memory.",
+    Reason.UNRESPONSIVE: "Your server failed the cluster's health check, which ended it.",
+    Reason.STORAGE_FULL: (
+        "Your server failed because its storage is full. Delete files that you do not need or, if "
+        "it will not start, ask your administrator to make room in your home folder."
+    ),
+    Reason.HOME_UNWRITABLE: (
+        "Your server failed because it cannot write to your home folder. Ask your administrator to "
+        "check the folder's permissions."
+    ),
+    Reason.BROKEN_PACKAGE: (
+        "Your server failed because a Python package is missing or broken. If you have installed "
+        "packages lately, ask your administrator to remove them from .local in your home folder."
+    ),
     Reason.CRASHED: "Your server, or a program that it needs, crashed.",
     Reason.EXITED: "Your server shut itself down.",
     Reason.STOPPED: "Your server was stopped.",
+    Reason.IDLE: "Your server was stopped while it was idle.",
     Reason.UNKNOWN: "Your server is not running, and the cluster does not say why.",
 }
+
+#: Crashes whose cause we know, and so say in place of "keeps crashing".
+KNOWN_CRASHES = (
+    Reason.UNRESPONSIVE,
+    Reason.STORAGE_FULL,
+    Reason.HOME_UNWRITABLE,
+    Reason.BROKEN_PACKAGE,
+)
+#: For these, a container's last output is evidence.
+CRASHES = (Reason.CRASHED, Reason.CRASH_LOOP, Reason.OUT_OF_MEMORY, *KNOWN_CRASHES)
 
 #: For the progress page.
 WAITING_LINES = {
@@ -110,12 +139,13 @@ WAITING_LINES = {
     Reason.INITIALIZING: "Running start-up steps.",
     Reason.HOOK_FAILED: "A start-up step has failed. Trying again.",
     Reason.CRASH_LOOP: "Your server, or a program that it needs, has crashed. Trying again.",
+    **{reason: f"{SENTENCES[reason]} Trying again." for reason in KNOWN_CRASHES},
     Reason.SLOW: "Setting up your server.",
     Reason.NOT_READY: "Waiting for your server to become ready.",
 }
 
-#: An exit may have had a cause that only an event tells.
-EVENT_MAY_EXPLAIN = (Reason.EXITED, Reason.CRASHED, Reason.UNKNOWN)
+#: An ending may have had a cause that only an event tells.
+EVENT_MAY_EXPLAIN = (Reason.EXITED, Reason.CRASHED, Reason.UNKNOWN, Reason.EVICTED)
 
 #: Trouble that may pass, and the key of `fail_spawn_after_seconds` that limits it. For any other
 #: reason to wait, the cluster may be working on the pod.
@@ -123,6 +153,7 @@ LIMITED_BY = {
     Reason.IMAGE_PULL: "image_pull",
     Reason.CRASH_LOOP: "crash_loop",
     Reason.HOOK_FAILED: "crash_loop",
+    **dict.fromkeys(KNOWN_CRASHES, "crash_loop"),
     Reason.MISSING_CONFIG: "missing_config",
     Reason.VOLUME: "volume",
     Reason.STORAGE: "volume",
@@ -150,11 +181,13 @@ class Why:
     memory_limit: str = ""
     #: The trouble that this wait is a new try at.
     retry_of: Reason | None = None
+    #: If the reason's own would say too little or too much.
+    own_sentence: str = ""
 
     @property
     def sentence(self) -> str:
         limit = f" Its limit was {self.memory_limit}." if self.memory_limit else ""
-        return SENTENCES[self.reason] + limit
+        return self.own_sentence or SENTENCES[self.reason] + limit
 
     @property
     def as_failure(self) -> Why:

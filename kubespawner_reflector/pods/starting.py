@@ -11,7 +11,7 @@ import re
 from ..watch import Object
 from .endings import why_exited, why_killed, will_restart
 from .fields import Events, condition, joined, last_exit, latest, spec_of, state_of, words
-from .reasons import LIMITED_BY, Reason, Why
+from .reasons import KNOWN_CRASHES, LIMITED_BY, Reason, Why
 
 _PULL_TROUBLE = ("ErrImagePull", "ImagePullBackOff")
 _IMAGE_REASONS = {
@@ -133,9 +133,9 @@ def _why_stuck(pod: Object, container: Object, events: Events) -> Why | None:
         return Why(Reason.HOOK_FAILED, f"the postStart hook of container {name} failed")
     if not last_exit(container):
         return None
-    exited = why_exited(pod, container)
+    exited = why_exited(pod, container, events)
     if will_restart(pod, container):
-        return Why(Reason.CRASH_LOOP, exited.detail)
+        return exited if exited.reason in KNOWN_CRASHES else Why(Reason.CRASH_LOOP, exited.detail)
     return Why(Reason.NOT_READY, f"{exited.detail}, and is not restarted")
 
 

@@ -6,8 +6,9 @@ import enum
 from dataclasses import dataclass, replace
 
 from ..watch import Object
-from .endings import NEVER_RAN, why_ended, why_exited, why_killed, why_removed, will_restart
+from .endings import why_ended, why_exited, why_killed, why_removed, will_restart, with_evictor
 from .fields import Events, condition, joined, last_exit, seconds, state_of
+from .output import last_lines
 from .reasons import Reason, Why
 from .scheduling import awaited_claims, why_unscheduled
 from .starting import has_sandbox, is_echo, why_not_ready
@@ -23,7 +24,6 @@ BRIEF_RUN_SECONDS = 60
 GRACE_MARGIN_SECONDS = 2
 # A live kubelet removes a pod within seconds of the end of its grace period.
 OVERDUE_SECONDS = 60
-LAST_LINES, LONGEST_LINE = 10, 200
 
 
 class Stage(enum.Enum):
@@ -36,10 +36,17 @@ class Stage(enum.Enum):
     ENDED = "ended"
 
 
+_DEAD = (Stage.ENDED, Stage.LOOPING)
+
+
 @dataclass(frozen=True, slots=True)
 class PodState:
     uid: str
     stage: Stage
+    #: The wall-clock time at which we first saw it in this stage.
+    stage_since: float
+    #: If it is dead: since when, by its own status.
+    ended_at: float | None
     #: Why it has ended or is being deleted, or else what it waits for.
     why: Why | None
     #: The latest Warning about it that we cannot read.
@@ -56,9 +63,10 @@ class PodState:
     spared_until: float
     is_node_silent: bool
     is_resizing: bool
-    #: How often the notebook has exited, why it last did, and what it last wrote.
+    #: How often the notebook has exited, and why it last did.
     exits: int
     last_crash: Why | None
+    #: What its containers wrote before they last failed.
     last_lines: tuple[str, ...]
     #: The exits that came before its latest long run, and so are no part of a crash loop.
     exits_before_loop: int
@@ -72,7 +80,7 @@ class PodState:
     @property
     def is_dead(self) -> bool:
         """Whether a server that had started is lost."""
-        return self.stage in (Stage.ENDED, Stage.LOOPING)
+        return self.stage in _DEAD
 
     @property
     def cannot_start(self) -> bool:
@@ -98,14 +106,14 @@ def read_pod(
     ended, exit_code = last_exit(notebook), state_of(notebook, "terminated").get("exitCode")
     is_down = bool(ended) and "running" not in notebook.get("state", {})
     exits = notebook.get("restartCount", 0) + is_down
-    last_crash, exits_before_loop = _crash_history(pod, notebook, exits, previous)
+    last_crash, exits_before_loop = _crash_history(pod, notebook, exits, previous, events)
     stays_down = exit_code is not None and not (is_resizing or will_restart(pod, notebook))
 
     warning = unknown_warning(events)
     why: Why | None = None
     if phase in ("Failed", "Succeeded") or stays_down or (deadline and exit_code is not None):
         stage, exit_code = Stage.ENDED, GONE if exit_code is None else exit_code
-        why = _why_taken(pod, events) or why_ended(pod, notebook)
+        why = _why_taken(pod, events) or why_ended(pod, notebook, events)
     elif grace_ends and now >= grace_ends + OVERDUE_SECONDS:
         stage, exit_code = Stage.ENDED, GONE
         why = Why(Reason.NODE_LOST, "the pod was deleted, and its node has not answered")
@@ -125,6 +133,8 @@ def read_pod(
     return PodState(
         uid=uid,
         stage=stage,
+        stage_since=previous.stage_since if previous and previous.stage is stage else now,
+        ended_at=_time_of_end(pod, notebook) if stage in _DEAD else None,
         why=_made_safe(why, pod),
         warning=safe_text(warning, pod) if warning else "",
         exit_code=exit_code,
@@ -137,7 +147,7 @@ def read_pod(
         is_resizing=is_resizing,
         exits=exits,
         last_crash=last_crash,
-        last_lines=_last_lines(pod, ended),
+        last_lines=last_lines(pod),
         exits_before_loop=exits_before_loop,
         is_complete=is_complete,
     )
@@ -162,7 +172,7 @@ def _why_taken(pod: Object, events: Events) -> Why | None:
     why = why_removed(pod) or why_killed(events)
     if "deletionTimestamp" in pod["metadata"] and (not why or why.reason is Reason.HOOK_FAILED):
         return Why(Reason.DELETED)
-    return why
+    return with_evictor(why, events) if why else None
 
 
 def _kubelets_grace_ends(pod: Object) -> float:
@@ -178,7 +188,7 @@ def _kubelets_grace_ends(pod: Object) -> float:
 
 
 def _crash_history(
-    pod: Object, notebook: Object, exits: int, previous: PodState | None
+    pod: Object, notebook: Object, exits: int, previous: PodState | None, events: Events
 ) -> tuple[Why | None, int]:
     """Why the notebook last crashed, and how many of its exits are no part of a loop."""
     if not (ended := last_exit(notebook)):
@@ -187,7 +197,7 @@ def _crash_history(
         return previous.last_crash, previous.exits_before_loop
     if (previous and previous.is_resizing) and ended.get("reason") != "OOMKilled":
         return None, exits  # the kubelet restarted it, to give it its new resources
-    crash = _made_safe(why_exited(pod, notebook), pod)
+    crash = _made_safe(why_exited(pod, notebook, events), pod)
     # A container that could not start has the epoch as its start.
     began, finished = (
         seconds(ended[n]) if ended.get(n) else 0 for n in ("startedAt", "finishedAt")
@@ -197,14 +207,11 @@ def _crash_history(
     return crash, previous.exits_before_loop if previous else 0
 
 
-def _last_lines(pod: Object, ended: Object) -> tuple[str, ...]:
-    """With `terminationMessagePolicy: FallbackToLogsOnError`, the message is the log's end."""
-    if not ended.get("exitCode") or ended.get("reason") in NEVER_RAN:
-        return ()
-    # The kubelet cuts a long log in mid-line, and so perhaps in mid-secret.
-    lines = ended.get("message", "").splitlines()
-    whole = lines[1:] if len(ended.get("message", "").encode()) >= 2048 else lines
-    return tuple(safe_text(line, pod, LONGEST_LINE) for line in whole[-LAST_LINES:])
+def _time_of_end(pod: Object, notebook: Object) -> float | None:
+    finished = state_of(notebook, "terminated").get("finishedAt")
+    changes = [c.get("lastTransitionTime") for c in pod.get("status", {}).get("conditions", ())]
+    said = finished or max(filter(None, changes), default=None)
+    return seconds(said) if said else None
 
 
 def _made_safe(why: Why | None, pod: Object) -> Why | None:

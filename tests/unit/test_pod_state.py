@@ -273,11 +273,75 @@ def test_a_step_that_failed_once_and_then_passed_is_not_blamed():
 
 
 @pytest.mark.parametrize(
-    ("limit", "words"), [("2147483648", "2 GiB"), ("536870912", "512 MiB"), ("32Mi", "32 MiB")]
+    ("limit", "words"),
+    [
+        ("2147483648", "2 GiB"),
+        ("536870912", "512 MiB"),
+        ("32Mi", "32 MiB"),
+        ("1572864k", "1500 MiB"),
+        ("1536Mi", "1.5 GiB"),
+        ("1288490188", "1.2 GiB"),
+        ("2G", "2 GB"),
+        ("500M", "500 MB"),
+    ],
 )
 def test_a_memory_kill_names_the_limit(limit, words):
     given = pod(exited(137, reason="OOMKilled"), spec={"resources": {"limits": {"memory": limit}}})
     assert read_pod(given, NOON).last_crash.sentence.endswith(f"Its limit was {words}.")
+
+
+TRACEBACK = 'Traceback (most recent call last):\n  File "{}/site-packages/a.py", line 1\n    x\n'
+USERS, IMAGES = TRACEBACK.format("/home/jovyan/.local/lib/python3.11"), TRACEBACK.format("/opt")
+
+
+@pytest.mark.parametrize(
+    ("output", "code", "reason"),
+    [
+        (f"{IMAGES}OSError: [Errno 28] No space left on device\n", 1, "storage_full"),
+        (f"{IMAGES}OSError: [Errno 122] Disk quota exceeded: '/home/jovyan/.a'", 1, "storage_full"),
+        ("PermissionError: [Errno 13] Permission denied: '/home/jovyan/.a'", 1, "home_unwritable"),
+        ("mkdir: cannot create '/home/jovyan/a': Read-only file system", 1, "home_unwritable"),
+        (f"{IMAGES}ModuleNotFoundError: No module named 'jinja2'", 1, "broken_package"),
+        (f"{USERS}AttributeError: module 'a' has no attribute 'b'", 1, "broken_package"),
+        (f"{IMAGES}AttributeError: module 'a' has no attribute 'b'", 1, "crash_loop"),
+        ("PermissionError: [Errno 13] Permission denied: '/etc/a'", 1, "crash_loop"),
+        ("ImportError: a kernel's\nFailed to connect to my Hub", 1, "crash_loop"),
+        (f"No space left on device\n{IMAGES}ValueError: port", 1, "crash_loop"),
+        ("ImportError: a kernel's", 137, "crash_loop"),
+    ],
+)
+def test_a_cause_in_a_containers_last_words(output, code, reason):
+    why = read_pod(pod(waiting(), last=exited(code, message=output)), NOON).why
+    assert why.reason.value == reason
+    assert output.splitlines()[-1] not in why.sentence + why.detail
+
+
+def test_every_failed_containers_output_is_kept():
+    steps = {"initContainerStatuses": [container("git", waiting(), last=exited(message="a\nb"))]}
+    given = pod(exited(message="c"), status=steps)
+    assert read_pod(given, NOON).last_lines == ("[git] a", "[git] b", "c")
+
+
+@pytest.mark.parametrize(
+    ("killed_at", "reason", "sentence"),
+    [("11:00:04", "unresponsive", "health check"), ("10:59:00", "exited", "Your server exited.")],
+)
+def test_a_liveness_kill_is_no_shutdown(killed_at, reason, sentence):
+    (kill,) = events("Killing Container notebook failed liveness probe, will be restarted")
+    kill["lastTimestamp"] = f"2026-01-01T{killed_at}Z"
+    given = pod(restarts=1, last=exited(0), spec={"livenessProbe": {}})
+    why = read_pod(given, NOON, events=[kill]).last_crash
+    assert why.reason.value == reason
+    assert sentence in why.sentence
+
+
+@pytest.mark.parametrize("line", ["ScaleDown deleting pod for node scale down", "Evicted Drifted"])
+def test_an_eviction_names_the_autoscaler_behind_it(line):
+    evicted = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
+    given = pod(exited(0), at="2026-01-01T12:00:30Z", status={"conditions": [evicted]})
+    why = read_pod(given, NOON, events=events(line, "Killing")).why
+    assert why.reason is Reason.EVICTED
+    assert why.detail.endswith(line.partition(" ")[2])
 
 
 def test_old_restarts_do_not_count_towards_a_loop():
@@ -301,7 +365,7 @@ def test_a_crashs_last_lines_are_bounded_and_hold_no_secret():
     given = pod(exited(message=log), spec={"env": [{"name": "A", "value": "hunter2-hunter2"}]})
     lines = read_pod(given, NOON).last_lines
     assert lines[-1] == "cannot log in with [hidden]"
-    assert len("".join(lines)) < 2100
+    assert len("".join(lines)) <= 4096
 
 
 def test_the_clusters_words_are_one_bounded_line():

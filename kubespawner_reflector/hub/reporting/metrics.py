@@ -3,7 +3,7 @@
 from prometheus_client import Counter, Gauge, Histogram
 
 from ...diagnostics.metrics import metric_name
-from ...pods.reasons import WAITING_LINES, Reason
+from ...pods.reasons import KNOWN_CRASHES, WAITING_LINES, Reason
 from ..server.server import News
 
 STAGES = ("hub", "scheduling", "volumes_and_network", "init", "image_and_start", "http_check")
@@ -25,7 +25,13 @@ WAITING = Gauge(metric_name("waiting_spawns"), "Spawns that are waiting now", ["
 for _reason in Reason:
     DEATHS.labels(_reason.value)
     SPAWN_FAILURES.labels(_reason.value)
-for _reason in (Reason.OUT_OF_MEMORY, Reason.CRASHED, Reason.EXITED, Reason.NODE_LOST):
+for _reason in (
+    Reason.OUT_OF_MEMORY,
+    Reason.CRASHED,
+    Reason.EXITED,
+    Reason.NODE_LOST,
+    *KNOWN_CRASHES,
+):
     RESTARTS.labels(_reason.value)
 for _stage in STAGES:
     STAGE_SECONDS.labels(_stage)

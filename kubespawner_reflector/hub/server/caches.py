@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ...kinds import in_order
+from ...pods.endings import ABOUT_ENDINGS
 from ...pods.state import PodState
 from ...runtime import shared
 from ...watch import Engine
@@ -39,3 +41,11 @@ def look_at_pod(server: Server, pods: Engine) -> PodState | None:
     if not server.is_current(version):
         server.pod_seen(pods.objects[key])
     return server.pod
+
+
+def look_at_events(server: Server, uid: str | None) -> None:
+    """Show a running server those cached events of its pod that could explain an ending."""
+    if cache := cache_of(server, "events"):
+        events = (cache.objects[name] for name in cache.about(server.key))
+        own = (event for event in events if event["involvedObject"].get("uid") == uid)
+        server.events_seen(in_order(e for e in own if e.get("reason") in ABOUT_ENDINGS))

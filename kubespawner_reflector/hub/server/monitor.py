@@ -12,7 +12,7 @@ from ...pods.state import OVERDUE_SECONDS, PodState, Stage
 from ...runtime import shared
 from ...watch import Engine, Gate, Ticket
 from ..pool import Pool
-from .caches import cache_of, look_at_pod
+from .caches import cache_of, look_at_events, look_at_pod
 from .server import Server
 from .words import log
 
@@ -49,6 +49,8 @@ class Monitor:
         server = self.servers.get(key)
         if server is None or not server.should_keep_running:
             return
+        if server.pod and not server.is_current(engine.version(key)):
+            look_at_events(server, server.pod.uid)
         before, pod = server.pod, look_at_pod(server, engine)
         if pod is None or pod.is_dead or _may_have_moved(before, pod):
             if server not in self._needs_poll:

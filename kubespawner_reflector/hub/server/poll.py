@@ -18,10 +18,11 @@ cannot know, and a dead server's pod is deleted from here, through the spawner's
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from logging import DEBUG
 
-from ...kinds import held_pods, in_order
+from ...kinds import held_pods
 from ...pods.fields import state_of
 from ...pods.reasons import EVENT_MAY_EXPLAIN, Reason
 from ...pods.state import GONE, PodState
@@ -30,7 +31,7 @@ from ...watch import Absent, Answer, Engine, Listener, Object
 from ..pool import Pool
 from ..upstream import view
 from . import address
-from .caches import cache_of, look_at_pod, started_pod_cache
+from .caches import cache_of, look_at_events, look_at_pod, started_pod_cache
 from .server import Phase, Server
 from .spawn_events import EVENT_LAG_SECONDS
 from .words import log
@@ -94,6 +95,10 @@ async def _poll_if_ended(
     if answer is Absent.UNKNOWN or respawn.heard:
         return None
     if answer is Absent.GONE:
+        if server.pod and server.why_gone.reason is Reason.EVICTED:
+            await _learn_from_events(server, server.pod)
+        if respawn.heard:
+            return None
         server.pod_gone()
         cache_agrees = pods.status.is_synced and server.key not in pods.objects
         return await stock_poll() if cache_agrees else GONE
@@ -139,21 +144,20 @@ async def _confirm(server: Server, pods: Engine) -> Answer:
 async def note_stop(server: Server, body: Object) -> None:
     """Learn why a pod has stopped, before anyone deletes it and the evidence with it."""
     pod = server.read(body)
-    event_may_explain = pod.why is not None and pod.why.reason in EVENT_MAY_EXPLAIN
-    if event_may_explain and server.may_be_in_use and server.spawner.events_enabled:
-        try:
-            await asyncio.wait_for(_read_events(server, pod.uid), EVENT_LIST_SECONDS)
-        except Exception as error:  # they only add to the reason, so the poll goes on
-            log(
-                server, DEBUG, "Cannot read the events of %s (%s)", server.key, type(error).__name__
-            )
+    if pod.why and pod.why.reason in EVENT_MAY_EXPLAIN:
+        await _learn_from_events(server, pod)
     server.pod_stopped(body)
 
 
-async def _read_events(server: Server, uid: str) -> None:
+async def _learn_from_events(server: Server, pod: PodState) -> None:
+    if not (server.may_be_in_use and server.spawner.events_enabled):
+        return
     if cache_of(server, "events"):  # or else a list is about to show the present
-        await asyncio.sleep(EVENT_LAG_SECONDS)
-    await view.start_watching(server.spawner, "events")
-    if cache := cache_of(server, "events"):  # a site's override may start none
-        events = (cache.objects[name] for name in cache.about(server.key))
-        server.events_seen(in_order(e for e in events if e["involvedObject"].get("uid") == uid))
+        # In a crowd of deaths, this time has passed while it waited for its turn.
+        await asyncio.sleep(EVENT_LAG_SECONDS - max(0, time.time() - pod.stage_since))
+    try:
+        await asyncio.wait_for(view.start_watching(server.spawner, "events"), EVENT_LIST_SECONDS)
+    except Exception as error:  # they only add to the reason, so the poll goes on
+        log(server, DEBUG, "Cannot read the events of %s (%s)", server.key, type(error).__name__)
+    if server.may_be_in_use:  # still, or they are a new spawn's to read
+        look_at_events(server, pod.uid)

@@ -17,9 +17,10 @@ from __future__ import annotations
 import enum
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from ...pods.endings import why_killed
+from ...pods.endings import why_killed, with_evictor
 from ...pods.fields import Events
 from ...pods.reasons import Reason, Why
 from ...pods.state import PodState, read_pod
@@ -128,11 +129,12 @@ class Server:
         """What to say of a pod that no longer exists."""
         last = self._pod if self._uid is None else self.own_pod
         if last and last.why and last.cannot_start:
-            return last.why
-        killed = why_killed(self._events)
-        if killed and killed.reason is not Reason.HOOK_FAILED:
-            return Why(killed.reason, safe_text(killed.detail))
-        return Why(Reason.DELETED)
+            why = with_evictor(last.why, self._events)
+        elif (killed := why_killed(self._events)) and killed.reason is not Reason.HOOK_FAILED:
+            why = killed
+        else:
+            return Why(Reason.DELETED)
+        return replace(why, detail=safe_text(why.detail))
 
     @property
     def may_be_in_use(self) -> bool:
@@ -160,7 +162,7 @@ class Server:
         """What a pod means, in the light of what we have seen."""
         return read_pod(body, time.time(), self._pod, self._events)
 
-    def is_current(self, version: Version) -> bool:
+    def is_current(self, version: Version | None) -> bool:
         """Whether `pod` says all that this version would. Time alone can end a terminating pod."""
         is_terminating = self._pod is not None and self._pod.is_terminating
         return (version, self._events) == self._read_from and not is_terminating

@@ -30,6 +30,7 @@ from ..upstream.spawn_errors import (
     StillThere,
     is_hubs_timeout,
     why_raised,
+    why_site_raised,
 )
 from .caches import cache_of, look_at_pod, started_pod_cache
 from .claim_events import ClaimEvents
@@ -316,7 +317,7 @@ class Spawn:
         elif error:
             if why and is_hubs_timeout(error):  # which has no words of its own
                 error.jupyterhub_message = message_for_user(server.spawner, why)  # type: ignore[attr-defined]
-            server.spawn_failed(why or Why(Reason.HUB_ERROR, type(error).__name__))
+            server.spawn_failed(why or why_site_raised(error))
         else:
             server.spawn_succeeded()
 

@@ -13,14 +13,15 @@ from .server import Server
 NAMES = " [user=%r server=%r node=%r]"
 
 
-def message_for_user(spawner: view.Spawner, why: Why) -> str:
+def message_for_user(spawner: view.Spawner, why: Why, outcome: str = "") -> str:
     """Plain text, never HTML. The cluster's words can name other tenants."""
     quotation = ""
-    if why.detail and spawner.events_enabled:
+    if why.detail not in ("", why.sentence) and spawner.events_enabled:
         quotation = f"Details: {shortened(why.detail, LONGEST_FOR_USER)}"
     sentence = spawner.reason_messages.get(why.reason.value, "{sentence}")
     sentence = sentence.replace("{sentence}", why.sentence)
-    return f"{sentence.replace('{memory_limit}', why.memory_limit)} {quotation}".strip()
+    sentence = sentence.replace("{memory_limit}", why.memory_limit)
+    return " ".join(filter(None, [sentence.strip(), outcome, quotation]))
 
 
 def log(server: Server, level: int, text: str, *args: object, **options: Any) -> None:

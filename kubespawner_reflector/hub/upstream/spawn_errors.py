@@ -9,7 +9,8 @@ from kubernetes_asyncio.client import ApiException
 from tornado.web import HTTPError
 
 from ...errors import ReflectorError
-from ...pods.reasons import Why
+from ...pods.reasons import Reason, Why
+from ...pods.text import LONGEST_FOR_USER, safe_text
 
 
 class SpawnFailed(HTTPError, ReflectorError):
@@ -49,6 +50,21 @@ def why_raised(error: BaseException | None) -> Why | None:
     if error is None or isinstance(error, SpawnFailed):
         return error.why if error else None
     return why_raised(error.__cause__ or error.__context__)
+
+
+def why_site_raised(error: BaseException) -> Why:
+    """Only words that were written for the user are quoted. The Hub's log has the rest."""
+    said = getattr(error, "jupyterhub_message", "")
+    is_refusal = bool(said)
+    if isinstance(error, HTTPError) and not said:
+        # JupyterHub 6's SpawnException has a `message`, and then its str() is only for the log.
+        message = getattr(error, "message", "")
+        said = message or str(error).partition(" (")[2].removesuffix(")") or str(error)
+        is_refusal = bool(message) or error.status_code < 500
+    said = safe_text(str(said), limit=LONGEST_FOR_USER)
+    if is_refusal:
+        return Why(Reason.REFUSED, said, own_sentence=said)
+    return Why(Reason.HUB_ERROR, said or type(error).__name__)
 
 
 def is_hubs_timeout(error: BaseException) -> bool:

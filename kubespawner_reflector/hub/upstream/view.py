@@ -15,6 +15,8 @@ from kubespawner import KubeSpawner
 from ...watch import Object
 from . import database
 
+_KEEP_OUTPUT = "FallbackToLogsOnError"
+
 
 class Spawner(Protocol):
     """The public members that we use."""
@@ -143,6 +145,24 @@ def with_annotation(manifest: Any, name: str, value: str) -> Any:
     annotated.metadata = copy(manifest.metadata)
     annotated.metadata.annotations = {**(manifest.metadata.annotations or {}), name: value}
     return annotated
+
+
+def with_last_output(manifest: Any) -> Any:
+    """Have the kubelet keep the end of a failed container's log, unless the site has chosen."""
+    changed = copy(manifest)
+    changed.spec = spec = copy(manifest.spec)
+    for kind in ("init_containers", "containers"):
+        if containers := getattr(spec, kind):
+            setattr(spec, kind, [_with_last_output(container) for container in containers])
+    return changed
+
+
+def _with_last_output(container: Any) -> Any:
+    if isinstance(container, dict):  # as a hook may add
+        return {"terminationMessagePolicy": _KEEP_OUTPUT} | container
+    changed = copy(container)
+    changed.termination_message_policy = container.termination_message_policy or _KEEP_OUTPUT
+    return changed
 
 
 def as_object(spawner: Spawner, model: Any) -> Object:

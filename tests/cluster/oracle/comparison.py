@@ -72,6 +72,8 @@ def _fields(path, value):
 
 
 def _without_our_keys(value):
+    if value == "FallbackToLogsOnError" and is_listed("A container's last output"):
+        return "File"  # the API server's default
     if isinstance(value, dict):
         return {k: _without_our_keys(v) for k, v in value.items() if not _is_ours(k, v)}
     if isinstance(value, list | tuple):
