@@ -124,8 +124,8 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
             announce(self.log, resolved, self.enable_user_namespaces, self.events_enabled)
             scout.begin_once_the_hub_is_up(ReflectorSpawner)
         templates = view.hub_setting(self, "jinja2_env")
-        if templates and self.show_stop_reasons and first_time("pages"):
-            pages.add_notices(templates)
+        if templates and first_time("pages"):
+            pages.extend(templates, self.show_stop_reasons)
 
     def __is_ours(self, method: str) -> bool:
         return getattr(type(self), method) is getattr(ReflectorSpawner, method)
@@ -202,8 +202,8 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         ]
 
     async def progress(self) -> AsyncIterator[dict[str, Any]]:
-        if self.show_stop_reasons and (notice := self.__journal.notice):
-            yield {"progress": 0, "message": notice}
+        for notice in self.__journal.notices if self.show_stop_reasons else ():
+            yield {"progress": 0, "message": notice.with_age}
         is_last = self.__is_ours("progress")  # or a site's steps may follow ours
         self.__progress_readers += 1
         try:

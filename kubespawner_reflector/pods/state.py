@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ..watch import Object
 from .endings import why_ended, why_exited, why_killed, why_removed, will_restart, with_evictor
-from .fields import Events, condition, joined, last_exit, seconds, state_of
+from .fields import Events, condition, joined, last_exit, seconds, spec_of, state_of
 from .output import last_lines
 from .reasons import Reason, Why
 from .scheduling import awaited_claims, why_unscheduled
@@ -54,6 +54,8 @@ class PodState:
     #: What KubeSpawner's `poll()` would answer. The moment after any crash has one.
     exit_code: int | None
     node: str
+    #: The notebook's.
+    image: str
     ip: str | None
     #: The claims that it may be waiting for, whose events would tell.
     awaited_claims: tuple[str, ...]
@@ -139,6 +141,7 @@ def read_pod(
         warning=safe_text(warning, pod) if warning else "",
         exit_code=exit_code,
         node=pod.get("spec", {}).get("nodeName", ""),
+        image=spec_of(pod, {"name": "notebook"}).get("image", ""),
         ip=status.get("podIP"),
         awaited_claims=awaited_claims(pod) if stage is Stage.SCHEDULING else (),
         grace_ends=grace_ends,

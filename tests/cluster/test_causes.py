@@ -1,7 +1,7 @@
 """What a user and the log are told of slow, failing and stuck spawns, in a real Hub."""
 
 import json
-import time
+from itertools import pairwise
 
 from sandbox import objects
 from sandbox.client import write_kubeconfig
@@ -113,7 +113,7 @@ def test_no_limit_ends_a_spawn_while_the_node_works_on_it(make_hub, cluster, nam
         hub.wait_ready(user)
 
 
-def test_the_progress_page_says_each_thing_once(make_hub, cluster, namespace):
+def test_the_progress_page_says_what_holds_now(make_hub, cluster, namespace):
     hub = make_hub()
     hub.begin(
         "ada", volumes=[{"name": "home", "persistentVolumeClaim": {"claimName": "jupyter-ada"}}]
@@ -129,22 +129,23 @@ def test_the_progress_page_says_each_thing_once(make_hub, cluster, namespace):
     read_until('storageclass.storage.k8s.io "none-such" not found')
     read_until("Waiting for your storage")
     full = {"type": "PodScheduled", "status": "False", "message": "1 Insufficient cpu."}
-    patch_status(cluster, pod, conditions=[full])
+    patch_status(cluster, pod, conditions=[full | {"lastTransitionTime": "2100-01-01T00:00:00Z"}])
     read_until("Waiting for a machine with room")
     post(cluster, pod, "TriggeredScaleUp")
     read_until("A new machine is starting")
     bind(cluster, pod)
     for _ in range(2):
         show(cluster, pod, {"terminated": {"exitCode": 1}})
-        time.sleep(1)  # long enough for a line, which the second round must not get
+        read_until("has crashed. Trying again")
+        post(cluster, pod, "BackOff", "the kubelet's own words")
+        read_until("the kubelet's own words")
+        read_until("has crashed. Trying again")
         show(cluster, pod, {"running": {}})
-        time.sleep(1)
+        read_until("Running start-up steps")
     set_running(cluster, pod)
     read_until("Server ready")
 
-    plain = [step["message"] for step in seen if "raw_event" not in step]
-    assert len(plain) == len(set(plain))
-    assert any("has crashed. Trying again" in line for line in plain)
+    assert all(a["message"] != b["message"] for a, b in pairwise(seen) if "raw_event" not in a)
     raw = [step["raw_event"] for step in seen if "raw_event" in step]
     assert {event["involvedObject"]["kind"] for event in raw} == {"Pod"}
 

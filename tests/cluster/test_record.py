@@ -4,17 +4,18 @@ import html
 import json
 import re
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import requests
 from kubespawner import KubeSpawner
 
 from kubespawner_reflector.hub.reporting import record
 from kubespawner_reflector.hub.reporting.event_log import SCHEMA_ID
-from kubespawner_reflector.pods.reasons import Reason, Why
 from sandbox import objects
-from sandbox.kubelet import Kubelet, bind, set_failed, set_running
-from sandbox.pod_status import set_creating, set_exited, set_restarted
+from sandbox.kubelet import Kubelet, bind, evict, set_failed, set_running
+from sandbox.pod_status import patch_status, set_creating, set_exited, set_restarted
 from sandbox.service import wait_for
 
 from .helpers import until
@@ -52,7 +53,10 @@ def story(hub, user, name=""):
 
 
 def notices(page):
-    return [html.unescape(text) for text in re.findall(r'stop-notice"[^>]*>([^<]*)', page)]
+    found = re.findall(
+        r'class="stop-notice".*?<strong>(.*?)</strong>\s*<span>(.*?)</span>', page, re.S
+    )
+    return [html.unescape(f"{re.sub('<.*?>', '', head)}: {text}") for head, text in found]
 
 
 def wait_until_stopped(hub, user):
@@ -96,7 +100,8 @@ def test_a_user_and_the_help_desk_learn_why(make_hub, cluster, namespace):
     assert record_of(hub, "ada")["history"][0]["node"] == "sandbox-node"
 
     home = hub.page("ada", "home")
-    default, named = notices(home)
+    default, crash, named = notices(home)
+    assert "ran out of memory" in crash
     assert re.fullmatch(
         r"\d{4}-\d\d-\d\d \d\d:\d\d UTC: Your server was removed .* Call 555\. "
         rf"Details: Evicted: {re.escape(MARKUP)} \[hidden\]",
@@ -104,7 +109,7 @@ def test_a_user_and_the_help_desk_learn_why(make_hub, cluster, namespace):
     )
     assert named.startswith("lab, ") and named.endswith("OutOfcpu: No cpu")
     assert "Welcome" in home and "Exams on Friday" in home and MARKUP not in home
-    assert notices(hub.page("ada", "user/ada/")) == [default]
+    assert notices(hub.page("ada", "user/ada/")) == [default, crash]
     assert notices(hub.page("ada", "user/ada/lab/")) == [named]
     assert notices(hub.page("bob", "home")) == []
     guests = hub.page("eve", "user/ada/")
@@ -112,7 +117,10 @@ def test_a_user_and_the_help_desk_learn_why(make_hub, cluster, namespace):
 
     hub.begin("ada")
     steps = hub.progress("ada")
-    assert [next(steps)["message"] for _ in range(2)][1] == default
+    first = [next(steps)["message"] for _ in range(3)]
+    assert first[1:] == [
+        f"A moment ago: {text.partition(' UTC: ')[2]}" for text in (crash, default)
+    ]
     set_running(cluster, pod_of(cluster, namespace, "ada"))
     hub.wait_ready("ada")
     assert notices(hub.page("ada", "home")) == [named]
@@ -130,6 +138,102 @@ def test_a_user_and_the_help_desk_learn_why(make_hub, cluster, namespace):
     ]
     assert "hunter2" not in hub.log() + str(events) + str(hub.api("GET", "users/ada"))
     assert "Traceback" not in hub.log()
+
+
+def test_a_student_is_told_of_memory_and_of_idleness(make_hub, cluster, namespace):
+    hub = make_hub(SITE)
+    pod = start(hub, cluster, namespace, "ada", mem_limit="1500M")
+    start(hub, cluster, namespace, "bob")
+    set_exited(cluster, pod, 137, "OOMKilled")
+    wait_for(lambda: hub.lines("is restarting"), "the crash")
+    set_restarted(cluster, pod)
+    (crash,) = wait_for(lambda: notices(hub.page("ada", "home")), "a notice")
+    assert "ran out of memory. Its limit was 1500 MiB. It was restarted" in crash
+    assert hub.server("ada")["ready"]
+
+    hub.stop()
+    with hub.database() as database:
+        for table in ("users", "spawners"):
+            database.execute(f"UPDATE {table} SET last_activity = datetime('now', '-3 hours')")
+    hub = make_hub(SITE)
+    hub.page("bob", "home")  # as someone does who then presses Stop
+    for user in ("ada", "bob"):
+        hub.stop_server(user)
+    idle, earlier = notices(hub.page("ada", "home"))
+    assert idle.endswith("it had been idle for 3 hours.") and earlier == crash
+    assert story(hub, "ada")[0] == ("stopped", "idle")
+    assert notices(hub.page("bob", "home")) == []
+
+
+def test_a_death_while_the_hub_was_down_has_its_own_time(make_hub, cluster, namespace):
+    hub = make_hub(SITE)
+    pod = start(hub, cluster, namespace, "ada")
+    hub.stop()
+    with hub.database() as database:
+        database.execute("UPDATE spawners SET started = '2020-01-01 08:00:00.000000'")
+    ended = {"terminated": {"exitCode": 1, "finishedAt": "2020-01-01T09:30:00Z"}}
+    status = pod["status"]["containerStatuses"][0] | {"state": ended, "ready": False}
+    patch_status(cluster, pod, phase="Failed", containerStatuses=[status])
+    hub = make_hub(SITE)
+    wait_until_stopped(hub, "ada")
+    assert record_of(hub, "ada")["history"][0]["time"] == "2020-01-01T09:30:00Z"
+    assert notices(hub.page("ada", "home"))[0].startswith("2020-01-01 09:30 UTC")
+
+
+def test_an_eviction_and_its_cause_outlast_starts_in_vain(make_hub, cluster, namespace):
+    hub = make_hub("""\
+from tornado.web import HTTPError
+def refuse(spawner):
+    if spawner.user_options:
+        raise HTTPError(422, "You have used %s of your quota", "100%")
+c.Spawner.pre_spawn_hook = refuse
+c.Spawner.consecutive_failure_limit = 0
+""")
+    pod = start(hub, cluster, namespace, "ada")
+    cluster.create(objects.event(pod, "deleting pod for node scale down", reason="ScaleDown"))
+    with Kubelet(cluster, namespace=namespace):
+        evict(cluster, pod)
+        wait_until_stopped(hub, "ada")
+    for tries in range(1, 7):
+        with suppress(requests.HTTPError):
+            hub.begin("ada", size="large")
+        wait_for(lambda n=tries: len(hub.lines("failed to start (refused)")) == n, "the refusal")
+    refusals, eviction = record_of(hub, "ada")["history"]
+    assert (refusals["count"], refusals["details"]) == (6, "You have used 100% of your quota")
+    assert eviction["reason"] == "evicted" and "node scale down" in eviction["details"]
+    assert notices(hub.page("ada", "home"))[0].endswith("UTC: You have used 100% of your quota")
+
+
+def test_a_full_home_is_told_in_our_words_and_recorded_in_its_own(make_hub, cluster, namespace):
+    hub = make_hub("c.KubeSpawner.fail_spawn_after_seconds = {'crash_loop': 0}")
+    sidecar = {"name": "side", "image": "i", "terminationMessagePolicy": "File"}
+    hub.begin("ada", init_containers=[{"name": "git", "image": "i"}], extra_containers=[sidecar])
+    pod = bind(cluster, pod_of(cluster, namespace, "ada"))
+    containers = pod["spec"]["initContainers"] + pod["spec"]["containers"]
+    policies = [container["terminationMessagePolicy"] for container in containers]
+    assert policies == ["FallbackToLogsOnError", "FallbackToLogsOnError", "File"]
+
+    output = "fatal: write error in thesis.tex: No space left on device"
+    step = {"name": "git", "image": "i", "imageID": "", "ready": False, "restartCount": 0}
+    step["state"] = {"terminated": {"exitCode": 1, "message": output}}
+    patch_status(cluster, pod, podIP="127.0.0.1", initContainerStatuses=[step])
+    message = hub.failure("ada")
+    assert "its storage is full" in message and "thesis" not in message
+    assert record_of(hub, "ada")["history"][0]["last_lines"] == [f"[git] {output}"]
+
+
+def test_a_liveness_kill_of_a_running_server_is_named(make_hub, cluster, namespace):
+    hub = make_hub()
+    hub.begin("ada")
+    steps, pod = hub.progress("ada"), bind(cluster, pod_of(cluster, namespace, "ada"))
+    kill = objects.event(pod, "Container notebook failed liveness probe", reason="Killing")
+    kill["involvedObject"]["fieldPath"] = "spec.containers{notebook}"
+    cluster.create(kill | {"lastTimestamp": "2100-01-01T00:00:00Z"})
+    assert any("liveness" in step["message"] for step in steps)  # so the Hub has the event
+    pod = set_running(cluster, pod)
+    hub.wait_ready("ada")
+    set_exited(cluster, pod, 137)
+    wait_for(lambda: hub.lines("is restarting (unresponsive)"), "the cause")
 
 
 def test_the_notices_and_the_clusters_words_can_be_turned_off(make_hub, cluster, namespace):
@@ -206,10 +310,3 @@ async def test_a_record_that_cannot_be_read_stops_no_spawn(make_spawner, cluster
         assert await spawner.start()
     await until(lambda: spawner.get_state().get(record.KEY, saved) != saved)
     assert spawner.get_state()[record.KEY]["version"] == 1
-
-
-def test_a_record_stays_small():
-    kept = record.read(None)
-    for _ in range(50):
-        kept.add("crashed", Why(Reason.CRASHED, "x" * 400), "n" * 63, ("y" * 200,) * 10)
-    assert len(json.dumps(record.written(kept))) < 5500

@@ -5,14 +5,15 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextvars import Context
+from datetime import datetime, timedelta, timezone
 from logging import WARNING
 
-from ...pods.reasons import Reason
+from ...pods.reasons import CRASHES, Reason, Why
 from ...watch import Object
 from ..server.server import News, Phase
 from ..server.words import NAMES, message_for_user
 from ..upstream import database, view
-from . import event_log, metrics, record
+from . import event_log, metrics, notices, record
 from .timeline import Timeline
 
 _VERBS = {
@@ -20,6 +21,9 @@ _VERBS = {
     "crashed": "crashed and is restarting",
     "failed_to_start": "failed to start",
 }
+_RESTARTED = "It was restarted, which ended all that was running in it."
+# Whoever presses Stop has just been active on the Hub, which notes that within 30 s.
+SHORTEST_IDLE = timedelta(minutes=1)
 
 
 class Journal:
@@ -29,7 +33,7 @@ class Journal:
         self._spawner = spawner
         #: As it is saved. Most servers' is never needed, so it is read only then.
         self._record: object = None
-        self._started = getattr(spawner.orm_spawner, "started", None)
+        self._started = database.time_in(spawner.orm_spawner, "started")
 
     # The record in the server's state
 
@@ -41,8 +45,10 @@ class Journal:
         return {record.KEY: self._record} if self._record else {}
 
     @property
-    def notice(self) -> str:
-        return record.read(self._record).notice
+    def notices(self) -> list[notices.Notice]:
+        """The oldest comes first."""
+        kept = record.read(self._record)
+        return notices.read(kept.crash_notice, kept.notice)
 
     def _save(self, names: view.Names, changed: record.Record) -> None:
         """The Hub saves the state only after a start and after a stop."""
@@ -53,10 +59,25 @@ class Journal:
     # Listening
 
     def hear(self, news: News) -> None:
+        if news.what == "stopped":  # now, while the times are as they were before the stop
+            news = news._replace(why=self._why_idle() or news.why)
         _later(self._tell, news)
 
+    def _why_idle(self) -> Why | None:
+        """We are not told who has asked for a stop."""
+        rows = self._spawner.orm_spawner, getattr(self._spawner.user, "orm_user", None)
+        of_server, of_user = (database.time_in(row, "last_activity") for row in rows)
+        now = notices.utc_now()
+        if not (of_server and of_user) or now - max(of_server, of_user) < SHORTEST_IDLE:
+            return None
+        length = notices.in_words(now - of_server)
+        told = (
+            f"Your server was stopped. As far as the Hub could see, it had been idle for {length}."
+        )
+        return Why(Reason.IDLE, told, own_sentence=told)
+
     def follow_spawn(self) -> Timeline:
-        names = view.names_of(self._spawner)
+        names, self._started = view.names_of(self._spawner), notices.utc_now()
 
         def on_end(seconds: dict[str, float]) -> None:
             self.timeline = None
@@ -84,17 +105,35 @@ class Journal:
     def _record_spawn(self, names: view.Names, seconds: dict[str, float]) -> None:
         kept = record.read(self._record)
         kept.last_spawn_seconds = {name: round(spent, 2) for name, spent in seconds.items()}
-        kept.notice = ""
+        kept.notice = kept.crash_notice = ""
         self._save(names, kept)
 
     def _record_news(self, news: News) -> None:
         kept, why, pod = record.read(self._record), news.why, news.pod
-        is_crash = why.reason in (Reason.CRASHED, Reason.CRASH_LOOP, Reason.OUT_OF_MEMORY)
-        entry = kept.add(news.what, why, news.node, pod.last_lines if pod and is_crash else ())
-        kept.notice = ""
-        if news.what != "crashed" and why.reason is not Reason.STOPPED:
-            kept.notice = f"{entry.time:%Y-%m-%d %H:%M} UTC: {message_for_user(self._spawner, why)}"
+        is_crash, time = why.reason in CRASHES, self._time_of(news)
+        entry = record.Entry(time, news.what, why.reason.value, why.detail, news.node)
+        if pod:
+            entry.image = pod.image if news.what != "stopped" else ""
+            entry.last_lines = pod.last_lines if is_crash or news.what == "failed_to_start" else ()
+        kept.add(entry)
+
+        outcome = _RESTARTED if news.what == "crashed" else ""
+        notice = str(notices.Notice(time, message_for_user(self._spawner, why, outcome)))
+        if news.what == "crashed":
+            kept.notice, kept.crash_notice = "", notice
+        else:
+            kept.notice = "" if why.reason is Reason.STOPPED else notice
+            kept.crash_notice = "" if is_crash else kept.crash_notice
         self._save(news.names, kept)
+
+    def _time_of(self, news: News) -> datetime:
+        """A pod may have died while the Hub was down, or could not see the cluster."""
+        now = notices.utc_now()
+        if news.what == "died" and news.pod and news.pod.ended_at:
+            ended = datetime.fromtimestamp(news.pod.ended_at, timezone.utc)
+            if ended < now and (self._started is None or self._started <= ended):
+                return ended
+        return now
 
     def _log_trouble(self, news: News) -> None:
         why = news.why

@@ -1,14 +1,19 @@
 """What a server remembers of its last endings, in one key of its saved state."""
 
-from datetime import datetime, timezone
+import json
+from collections import Counter
+from datetime import datetime
+from itertools import takewhile
 from typing import Any, Literal
 
 import msgspec
 
-from ...pods.reasons import Why
+from ...pods.text import LONGEST_EVIDENCE, shortened
 
 KEY = "kubespawner_reflector"
 ENTRIES = 5
+# Of the history. MySQL's column for the whole state holds 64 kB.
+MOST_BYTES = 24_000
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
@@ -17,29 +22,52 @@ class Entry(msgspec.Struct, omit_defaults=True):
     reason: str
     details: str = ""
     node: str = ""
+    image: str = ""
     last_lines: tuple[str, ...] = ()
+    #: How often it has happened, from `first_time` to `time`.
+    count: int = 1
+    first_time: datetime | None = None
 
 
 class Record(msgspec.Struct, omit_defaults=True):
     version: Literal[1]
     #: The newest comes first.
     history: list[Entry] = []
-    #: What its user is told, until they have a server again.
+    #: What its user is told of its end, and of a crash before that, until their next spawn.
     notice: str = ""
+    crash_notice: str = ""
     last_spawn_seconds: dict[str, float] = {}
 
-    def add(self, what: str, why: Why, node: str, last_lines: tuple[str, ...] = ()) -> Entry:
-        if last_lines:  # they are long, so only the latest are kept
+    def add(self, entry: Entry) -> None:
+        if entry.last_lines:  # they are long, so only the latest are kept
             for earlier in self.history:
                 earlier.last_lines = ()
-        now = datetime.now(timezone.utc).replace(microsecond=0)
-        entry = Entry(now, what, why.reason.value, why.detail, node, last_lines)
-        self.history = [entry, *self.history][:ENTRIES]
-        return entry
+        if repeated := self._repeated_by(entry):
+            self.history.remove(repeated)
+            entry.count, entry.first_time = repeated.count + 1, repeated.first_time or repeated.time
+            entry.last_lines = entry.last_lines or repeated.last_lines
+        self.history = [entry, *self.history]
+        if len(self.history) > ENTRIES:  # so that tries in vain cannot push out what began them
+            ((commonest, _),) = Counter(e.what for e in self.history).most_common(1)
+            self.history.remove([e for e in self.history if e.what == commonest][-1])
+        self._fit()
+
+    def _repeated_by(self, entry: Entry) -> Entry | None:
+        run = takewhile(lambda earlier: earlier.what == entry.what, self.history)
+        alike = entry.reason, entry.node, entry.image
+        return next((e for e in run if (e.reason, e.node, e.image) == alike), None)
+
+    def _fit(self) -> None:
+        limit = LONGEST_EVIDENCE
+        while len(json.dumps(msgspec.to_builtins(self.history))) > MOST_BYTES and limit > 100:
+            limit = limit * 3 // 4
+            for entry in self.history:
+                entry.details = shortened(entry.details, limit)
+                if len(output := "\n".join(entry.last_lines)) > limit:
+                    entry.last_lines = tuple(output[-limit:].split("\n"))
 
     def has_ended_since(self, started: datetime | None) -> bool:
-        """`started` is as the Hub saves it: in UTC, without a zone."""
-        endings = (e.time.replace(tzinfo=None) for e in self.history if e.what != "crashed")
+        endings = (entry.time for entry in self.history if entry.what != "crashed")
         return started is not None and any(time >= started for time in endings)
 
 

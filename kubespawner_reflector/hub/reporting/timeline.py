@@ -17,6 +17,8 @@ class Timeline:
         now, self._on_end = time.monotonic(), on_end
         #: For the progress page. It only grows.
         self.lines: list[str] = []
+        #: The line that holds now, which is what the page should be showing.
+        self.current: str | None = None
         #: By stage. Each moment goes to one, so they add up to what the user waited.
         self.seconds = dict.fromkeys(STAGES, 0.0)
         self._stage, self._noted_at = "hub", now
@@ -33,21 +35,24 @@ class Timeline:
     def _note(self, stage: str, reason: Reason | None, now: float) -> None:
         self.seconds[self._stage] += now - self._noted_at
         self._stage, self._noted_at = stage, now
-        if reason is not self._reason:
-            self._reason, self._reason_since = reason, now
+        # For its user, the Hub's check is one more wait for the server to be ready.
+        told = reason or (Reason.NOT_READY if stage == "http_check" else None)
+        if told is not self._reason:
+            self._reason, self._reason_since = told, now
         self._counted_in.dec()
         otherwise = "http_check" if stage == "http_check" else "hub"
         self._counted_in = WAITING.labels(reason.value if reason else otherwise)
         self._counted_in.inc()
 
-        if self._is_in_outage and reason is not Reason.OUTAGE:
-            self._is_in_outage = False
+        if self._is_in_outage and told is not Reason.OUTAGE:
+            self._is_in_outage, self.current = False, ANSWERING_AGAIN
             self.lines.append(ANSWERING_AGAIN)
-        if reason in WAITING_LINES and now - self._reason_since >= SETTLE_SECONDS:
-            if reason is Reason.OUTAGE and not self._is_in_outage:
+        if told in WAITING_LINES and now - self._reason_since >= SETTLE_SECONDS:
+            self.current = WAITING_LINES[told]
+            if told is Reason.OUTAGE and not self._is_in_outage:
                 self._is_in_outage = True
-                self.lines.append(WAITING_LINES[reason])
-            self._tell_once(WAITING_LINES[reason])
+                self.lines.append(self.current)
+            self._tell_once(self.current)
 
     def heard_of_claim(self, line: str) -> None:
         self._tell_once(line)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Hashable, Iterable
+from datetime import datetime, timezone
 from itertools import islice
 from typing import Any
 
@@ -168,3 +169,9 @@ def _commit_to_sqlite(engine: Any, writes: Iterable[tuple[Write, int]]) -> None:
         finally:
             driver.execute(f"PRAGMA busy_timeout = {usual}")  # the Hub may get this connection
             driver.rollback()  # a commit that has failed keeps its lock
+
+
+def time_in(row: object, column: str) -> datetime | None:
+    """As it was loaded, so with no query that could fail. The Hub saves UTC without a zone."""
+    time = getattr(row, "__dict__", {}).get(column)
+    return time.replace(tzinfo=timezone.utc) if isinstance(time, datetime) else None
