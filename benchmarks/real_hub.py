@@ -82,11 +82,11 @@ class RealHub(Hub):
     def shut_down(self) -> None:
         self._hub.kill()
 
-    def reset(self, variant: str) -> None:
+    def reset(self, variant: str, config: str = "") -> None:
         """Shut down, and go back to the first database, with this config."""
         self.shut_down()
         shutil.copyfile(self._db_file.with_suffix(".first"), self._db_file)
-        self._config_file.write_text(f"{self._common_config}{VARIANTS[variant]}\n")
+        self._config_file.write_text(f"{self._common_config}{config}{VARIANTS[variant]}\n")
 
     def start_again(self) -> Figures:
         """Return once the Hub serves requests and has checked every server."""
