@@ -25,9 +25,8 @@ from .population import Server
 from .report import Figures, progress
 from .usage import allow_many_sockets, cpu_seconds
 
-SWITCHED = "Plugin with the switch"
 _ENABLE = "import kubespawner_reflector; kubespawner_reflector.enable(c)"
-VARIANTS = {STOCK: "", PLUGIN: _ENABLE, SWITCHED: f"c.LargeHub.enabled = True; {_ENABLE}"}
+VARIANTS = {STOCK: "", PLUGIN: _ENABLE}
 
 # KubeSpawner reads it from the pod.
 PORT = 8888

@@ -9,9 +9,9 @@ from sandbox.kubelet import Kubelet
 from sandbox.service import wait_for
 
 from ..cluster import Cluster
-from ..hub_process import STOCK
+from ..hub_process import PLUGIN, STOCK
 from ..pacing import at_rate, latencies
-from ..real_hub import SWITCHED, RealHub
+from ..real_hub import RealHub
 from ..report import Figures, Report, Row, number, percent, progress, seconds, side_by_side
 from ..usage import cpu_seconds
 
@@ -36,7 +36,7 @@ ROWS: list[Row] = [
 
 def run(pods: int, length: float) -> Report:
     results, servers = {}, min(pods, MOST_SERVERS)
-    for variant in (STOCK, SWITCHED):
+    for variant in (STOCK, PLUGIN):
         progress(variant)
         with Cluster(servers, namespaces=1) as cluster, RealHub(cluster) as hub:
             hub.reset(variant)

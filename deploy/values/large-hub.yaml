@@ -1,5 +1,5 @@
-# For a Hub with hundreds of servers or more, which JupyterHub's own update of their activity would
-# freeze every minute. docs/large-clusters.md says what it does. The switch is read by enable(c).
+# Keeps a Hub with hundreds of servers from freezing, as docs/large-clusters.md describes. That is
+# the default of enable(c), so this is needed only beside route-hub-config.yaml, which lacks it.
 hub:
   config:
     LargeHub:

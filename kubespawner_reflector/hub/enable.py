@@ -11,9 +11,9 @@ from traitlets.log import get_logger
 
 from .config import find_subclass, resolve, setting
 from .extras.large_hub import enable_large_hub
-from .extras.scout import begin_once_the_hub_is_up
-from .reporting.announce import announce
+from .reporting.announce import declare_metrics, log_warnings
 from .spawner import ReflectorSpawner
+from .startup import begin_with_the_hub
 from .upstream.compatibility import require_compatible_kubespawner
 
 
@@ -24,13 +24,11 @@ def enable(c: Config) -> None:
     """
     require_compatible_kubespawner()
     spawner_class = _with_plugin(named_spawner(c))
-    user_namespaces, events_enabled = (
-        setting(c, spawner_class, name) for name in ("enable_user_namespaces", "events_enabled")
-    )
-    announce(get_logger(), resolve(c, spawner_class), user_namespaces, events_enabled)
+    log_warnings(get_logger(), resolve(c, spawner_class))
+    declare_metrics(setting(c, spawner_class, "events_enabled"))
     c.JupyterHub.spawner_class = spawner_class
     enable_large_hub(c)
-    begin_once_the_hub_is_up(ReflectorSpawner)
+    begin_with_the_hub(ReflectorSpawner)
 
 
 def named_spawner(c: Config) -> type:

@@ -23,12 +23,10 @@ from ..kinds import ResumingEventReflector, ResumingPodReflector
 from ..pods.reasons import LIMIT_NAMES, Reason
 from ..runtime import first_time, shared
 from ..watch import Object
-from . import pool
+from . import pool, startup
 from .config import LatestResolved
-from .extras import scout
 from .extras.orphans import Orphans
 from .reflectors import start_reflector
-from .reporting import pages
 from .reporting.announce import announce
 from .reporting.journal import Journal
 from .reporting.progress import with_plain_lines
@@ -122,10 +120,9 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         shared(Orphans).register(self.__server)
         if first_time(type(self)):
             announce(self.log, resolved, self.enable_user_namespaces, self.events_enabled)
-            scout.begin_once_the_hub_is_up(ReflectorSpawner)
-        templates = view.hub_setting(self, "jinja2_env")
-        if templates and first_time("pages"):
-            pages.extend(templates, self.show_stop_reasons)
+            startup.begin_with_the_hub(ReflectorSpawner)
+        if templates := view.hub_setting(self, "jinja2_env"):
+            startup.extend_pages(templates)
 
     def __is_ours(self, method: str) -> bool:
         return getattr(type(self), method) is getattr(ReflectorSpawner, method)

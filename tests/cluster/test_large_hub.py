@@ -1,4 +1,4 @@
-"""With the switch, a real Hub keeps activity and routes just as it does without."""
+"""A real Hub that counts as large keeps activity and routes just as JupyterHub does."""
 
 import json
 from datetime import datetime, timedelta, timezone
@@ -23,8 +23,8 @@ c.JupyterHub.last_activity_interval = 1
 c.ResumingReflector.timeout_seconds = 1
 advice.LARGE_HUB_SERVERS = 3
 # So that users come and go in the middle of a pass.
-proxy.ROUTES_PER_SLICE = 1
-proxy._let_others_run = lambda: asyncio.sleep(0.08)
+proxy.SLICE_SIZE = 1
+proxy._let_others_run = lambda: asyncio.sleep(0.05)
 """
 
 
@@ -66,9 +66,12 @@ def wait_for_activity(hub, expected):
     wait_for(is_recorded, "the Hub to record the activity", timeout=10)
 
 
-@pytest.mark.parametrize("is_on", [False, True], ids=["as JupyterHub does it", "with the switch"])
-def test_activity_and_routes_are_kept_up(make_hub, kubelet, is_on):
-    hub = make_hub(f"{CONFIG}c.LargeHub.enabled = {is_on}")
+SETTINGS = {"off": "c.LargeHub.enabled = False", "small": "", "large": "proxy.LARGE_ROUTES = 3"}
+
+
+@pytest.mark.parametrize("size", SETTINGS)
+def test_activity_and_routes_are_kept_up(make_hub, kubelet, size):
+    hub = make_hub(CONFIG + SETTINGS[size])
     names = ["ada", "renamed", "deleted", "reports"]
     for name in names:
         hub.begin(name)
@@ -102,5 +105,23 @@ def test_activity_and_routes_are_kept_up(make_hub, kubelet, is_on):
     hub.restart_proxy()
     wait_for(lambda: hub.get("/hub/health").ok and targets() == right, "the routes", timeout=10)
     assert all(route["data"]["site"] for route in routes(hub).values())
-    assert len(hub.lines("c.LargeHub.enabled")) == (0 if is_on else 1)
-    assert bool(hub.lines("Found no user for route")) is not is_on  # JupyterHub's own job
+    assert len(hub.lines("c.LargeHub.enabled")) == (size == "off")
+    assert bool(hub.lines("Found no user for route")) is (size != "large")  # JupyterHub's own job
+
+
+def test_later_config_that_undoes_enable_is_reported(make_hub):
+    undone = """
+kubespawner_reflector.enable(c)
+c.JupyterHub.spawner_class = "kubespawner.KubeSpawner"
+c.LargeHub.enabled = False
+"""
+    hub = make_hub(undone, is_stock=True)
+    assert hub.lines("is not active") and not hub.lines("is active")
+    assert hub.lines("c.LargeHub.enabled is ignored")
+
+
+def test_the_switch_says_that_it_needs_enable(make_hub):
+    config = "c.JupyterHub.spawner_class = 'kubespawner-reflector'\nc.LargeHub.enabled = True"
+    hub = make_hub(config, is_stock=True)
+    hub.page("ada", "home")
+    wait_for(lambda: hub.lines("c.LargeHub.enabled is ignored"), "the warning")

@@ -1,4 +1,3 @@
-import asyncio
 import gc
 import random
 from datetime import datetime, timedelta
@@ -9,6 +8,7 @@ import pytest
 from jupyterhub import orm
 from jupyterhub.app import JupyterHub
 from jupyterhub.proxy import ConfigurableHTTPProxy, Proxy
+from sqlalchemy import event, text
 from traitlets.config import Config
 
 from kubespawner_reflector import ConfigError, enable
@@ -20,18 +20,22 @@ def enabled(value=True, **hub):
     return c
 
 
-@pytest.mark.parametrize("value", [None, False, "false", " No ", 0])
+@pytest.mark.parametrize("value", [False, "false", " No ", 0])
 def test_the_switch_is_off(value):
     assert "proxy_class" not in enabled(value).JupyterHub
 
 
-@pytest.mark.parametrize("value", [True, "true", "Yes", 1])
+@pytest.mark.parametrize("value", [None, True, "true", "Yes", 1])
 @pytest.mark.parametrize(
     "named", [ConfigurableHTTPProxy, "jupyterhub.proxy.ConfigurableHTTPProxy", "default"]
 )
 def test_the_switch_keeps_the_sites_proxy_however_it_is_named(value, named):
     enable(c := enabled(value, proxy_class=named))  # as with two routes in the Helm values
-    assert c.JupyterHub.proxy_class.__bases__ == (proxy.PacedProxy, ConfigurableHTTPProxy)
+    assert c.JupyterHub.proxy_class.__bases__ == (
+        proxy.PacedProxy,
+        ConfigurableHTTPProxy,
+        proxy.ShortCheck,
+    )
 
 
 @pytest.mark.parametrize(
@@ -39,12 +43,15 @@ def test_the_switch_keeps_the_sites_proxy_however_it_is_named(value, named):
     [
         ({"LargeHub": {"enable": True}}, "c.LargeHub.enable is not an option"),
         ({"LargeHub": {"enabled": "maybe"}}, "c.LargeHub.enabled must be true or false"),
-        ({"LargeHub": {"enabled": 1}, "JupyterHub": {"proxy_class": "no.Such"}}, "proxy_class"),
     ],
 )
 def test_mistakes_are_named(config, message):
     with pytest.raises(ConfigError, match=message):
         enable(Config(config))
+
+
+def test_a_proxy_that_cannot_be_found_is_left_to_jupyterhub():
+    assert enabled(None, proxy_class="no.Such").JupyterHub.proxy_class == "no.Such"
 
 
 def moment(rng):
@@ -59,7 +66,7 @@ def random_hub(rng):
         for server in rng.sample(["", "gpu"], rng.randint(0, 2)):
             db.add(orm.Spawner(user=user, name=server, last_activity=moment(rng)))
         if rng.random() < 0.8:
-            held[name] = SimpleNamespace(orm_user=user)
+            held[name] = SimpleNamespace(orm_user=user, spawners={})
         for server in ("", "gpu"):
             time = moment(rng).isoformat() + rng.choice([".250Z", "+00:01", ""])
             data = {"user": name, "server_name": server, "last_activity": time}
@@ -72,6 +79,28 @@ def random_hub(rng):
     replaced.name = taken
     db.commit()
     return db, held, routes
+
+
+async def start_proxy(monkeypatch, site, db, users):
+    """Returns one update of activity and routes, as on a large Hub."""
+    periodic, app = Mock(), SimpleNamespace(last_activity_interval=60)
+    monkeypatch.setattr(gc, "freeze", lambda: None)
+    monkeypatch.setattr(proxy, "PeriodicCallback", periodic)
+    monkeypatch.setattr(proxy, "LARGE_ROUTES", 0)
+    paced = enabled(proxy_class=site).JupyterHub.proxy_class
+    await paced(app=app, hub=Mock(routespec="/"), db_factory=lambda: db).check_routes(users, {})
+    assert gc.isenabled()
+    return periodic.call_args[0][0]
+
+
+def proxy_with(routes):
+    class SiteProxy(Proxy):
+        check_routes = AsyncMock()
+
+        async def get_all_routes(self):
+            return routes
+
+    return SiteProxy
 
 
 def saved_activity(db):
@@ -88,7 +117,7 @@ def saved_activity(db):
 
 
 @pytest.mark.parametrize("seed", range(10))
-async def test_the_same_activity_is_saved_as_by_jupyterhub(seed):
+async def test_the_same_activity_is_saved_as_by_jupyterhub(seed, monkeypatch):
     stock_db, _, routes = random_hub(random.Random(seed))
     app = Mock(db=stock_db, active_user_window=60, proxy=AsyncMock())
     app.proxy.get_all_routes.return_value = routes
@@ -96,26 +125,68 @@ async def test_the_same_activity_is_saved_as_by_jupyterhub(seed):
 
     db, held, routes = random_hub(random.Random(seed))
     before = saved_activity(db)
-    proxy._save(db, proxy._newer_activity(db, held, list(routes.values())))
+    update = await start_proxy(monkeypatch, proxy_with(routes), db, held)
+    await update()
     assert saved_activity(db) == saved_activity(stock_db) != before
 
 
-async def test_a_sites_own_check_of_the_routes_sees_every_user(monkeypatch):
+def hub_of(count):
+    db, held, routes = orm.new_session_factory()(), {}, {}
+    for name in map(str, range(count)):
+        db.add_all([user := orm.User(name=name), orm.Spawner(user=user, name="")])
+        held[name] = SimpleNamespace(orm_user=user, spawners={})
+        routes[name] = {"data": {"user": name, "server_name": "", "last_activity": "2026-01-01"}}
+    db.commit()
+    return db, held, routes
+
+
+@pytest.mark.parametrize("has_expired", [False, True])
+async def test_a_user_deleted_with_sql_costs_nobody_their_activity(monkeypatch, has_expired):
+    db, held, routes = hub_of(3)
+    db.execute(text("DELETE FROM users WHERE name = '1'"))
+    db.commit()
+    if has_expired:
+        db.expire_all()
+    await (await start_proxy(monkeypatch, proxy_with(routes), db, held))()
+    saved = db.execute(text("SELECT name FROM users WHERE last_activity IS NOT NULL"))
+    assert sorted(saved.scalars()) == ["0", "2"]
+
+
+async def test_after_a_failed_commit_the_queries_are_spread_out(monkeypatch):
+    db, held, routes = hub_of(40)
+    update, queries = await start_proxy(monkeypatch, proxy_with(routes), db, held), [0]
+    db.expire_all()  # as a rollback does
+
+    @event.listens_for(db.get_bind(), "before_cursor_execute")
+    def count(*_):
+        queries[-1] += 1
+
+    async def let_others_run():
+        queries.append(0)
+
+    monkeypatch.setattr(proxy, "_let_others_run", let_others_run)
+    monkeypatch.setattr(proxy, "time", SimpleNamespace(monotonic=lambda: sum(queries) * 0.01))
+    await update()
+    assert sum(queries) > 80 and max(queries) < 12
+
+
+async def test_a_sites_own_check_sees_every_user_and_jupyterhubs_only_the_rest(monkeypatch):
     route = {"routespec": "/ada/", "target": "there", "data": {"user": "ada", "server_name": ""}}
     spawner = Mock(ready=True, proxy_spec="/ada/", server=Mock(host="there"))
     users = {1: SimpleNamespace(orm_user=SimpleNamespace(name="ada"), spawners={"": spawner})}
-    checked = asyncio.Queue()
+    checked = []
 
-    class SiteProxy(Proxy):
+    async def check(self, user_dict, service_dict, routes=None):
+        checked.append((set(user_dict), routes and set(routes)))
+
+    class SiteProxy(Proxy):  # as Traefik's
         async def get_all_routes(self):
             return {"/": {"data": {}}, "/ada/": route}
 
-        async def check_routes(self, user_dict, service_dict, routes=None):
-            checked.put_nowait((set(user_dict), routes and set(routes)))
+        async def check_routes(self, *args, **kwargs):
+            await check(self, *args, **kwargs)
+            await super().check_routes(*args, **kwargs)
 
-    monkeypatch.setattr(gc, "freeze", lambda: None)
-    db, app = orm.new_session_factory()(), SimpleNamespace(last_activity_interval=0.01)
-    paced = enabled(proxy_class=SiteProxy).JupyterHub.proxy_class
-    await paced(app=app, hub=Mock(routespec="/"), db_factory=lambda: db).check_routes(users, {})
-    assert gc.isenabled()
-    assert [await checked.get() for _ in range(2)] == [({1}, None), ({1}, {"/", "/ada/"})]
+    monkeypatch.setattr(Proxy, "check_routes", check)
+    await (await start_proxy(monkeypatch, SiteProxy, orm.new_session_factory()(), users))()
+    assert checked == [({1}, None), ({1}, None), ({1}, {"/", "/ada/"}), (set(), {"/"})]

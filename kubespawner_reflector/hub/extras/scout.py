@@ -1,36 +1,23 @@
 """Look after the pods that no running server leads us to, from the Hub's start."""
 
 import asyncio
-from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
-from jupyterhub.app import JupyterHub
-
-from ...runtime import first_time, shared
+from ...runtime import shared
 from ..pool import Pool, reflectors
 from ..server import orders
 from ..upstream import database, view
 
 STAND_IN = "kubespawner-reflector"
-LOOK_SECONDS = 0.2
 RETRY_SECONDS = 60
 
 
-def begin_once_the_hub_is_up(plugin: type) -> None:
-    """A Hub loads its config on its running loop. Anyone else who loads it starts nothing."""
-    if JupyterHub.initialized() and not JupyterHub.instance().subapp and first_time("scout"):
-        with suppress(RuntimeError):  # no loop
-            _wait_for(JupyterHub.instance(), plugin)
-
-
-def _wait_for(app: Any, plugin: type) -> None:
-    if not getattr(app, "http_server", None):
-        asyncio.get_running_loop().call_later(LOOK_SECONDS, _wait_for, app, plugin)
-    elif issubclass(app.spawner_class, plugin):
-        if not reflectors:  # with no server, any pod is an orphan
-            shared(Pool).start(_watch(app))
-        shared(Pool).start(_resume_deletions(app))
+def begin(app: Any) -> None:
+    """Once the Hub serves."""
+    if not reflectors:  # with no server, any pod is an orphan
+        shared(Pool).start(_watch(app))
+    shared(Pool).start(_resume_deletions(app))
 
 
 async def _resume_deletions(app: Any) -> None:

@@ -14,22 +14,30 @@ from ..config import KindConfig, Resolved
 _ALWAYS_SHOWN = ("list_strategy", "timeout_seconds", "audit_seconds")
 
 
+def log_warnings(log: Logger | LoggerAdapter[Any], resolved: Resolved) -> None:
+    for warning in resolved.warnings:
+        if first_time(warning):
+            log.warning("%s", warning)
+
+
+def declare_metrics(events_enabled: bool) -> None:
+    for kind in ("pods", "events") if events_enabled else ("pods",):
+        metrics.declare(kind)
+
+
 def announce(
     log: Logger | LoggerAdapter[Any],
     resolved: Resolved,
     user_namespaces: bool,
     events_enabled: bool,
 ) -> None:
-    for warning in resolved.warnings:
-        if first_time(warning):
-            log.warning("%s", warning)
+    """Only for a class that is really in use."""
+    log_warnings(log, resolved)
     pods, events = (_summary(resolved.kinds[k], user_namespaces) for k in ("pods", "events"))
     summary = f"pods: {pods}; events: {events if events_enabled else 'off'}"
-    # A spawner says it again only if config that followed `enable(c)` has changed it.
     if first_time(summary):
         log.info("kubespawner-reflector %s is active. %s.", __about__.version, summary)
-    for kind in ("pods", "events") if events_enabled else ("pods",):
-        metrics.declare(kind)
+    declare_metrics(events_enabled)
 
 
 def _summary(kind: KindConfig, user_namespaces: bool) -> str:

@@ -12,14 +12,16 @@ from jinja2 import ChoiceLoader, PackageLoader, PrefixLoader
 from . import notices, record
 
 
-def extend(environment: Any, shows_notices: bool) -> None:
+def extend(environment: Any) -> None:
     usual, ours = environment.loader, PackageLoader(__name__.rpartition(".")[0])
     environment.loader = ChoiceLoader([ours, PrefixLoader({"usual": usual}), usual])
-    environment.globals["reflector_notices"] = _notices if shows_notices else lambda *_: ()
+    environment.globals["reflector_notices"] = _notices
 
 
 def _notices(user: Any, only: str | None = None) -> Iterator[tuple[str, notices.Notice]]:
     """Each with the name that the home page gives its server."""
+    if not getattr(user.spawner, "show_stop_reasons", False):
+        return
     for name, saved in sorted(user.orm_spawners.items()):
         if only in (None, name):
             kept = record.read((saved.state or {}).get(record.KEY))
