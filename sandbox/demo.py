@@ -1,6 +1,7 @@
-"""Start servers on a real Hub and API server, then meet a bad image, an eviction and an outage."""
+"""Start servers on a real Hub and API server, then meet a bad image, a bad node and an outage."""
 
 import argparse
+import re
 import signal
 import sys
 import time
@@ -19,6 +20,8 @@ from .service import wait_for
 
 USERS = ("ada", "grace", "linus")
 EVICTED_USER, UNLUCKY_USER = "linus", "alan"
+ADMIN, BAD_NODE = "boss", "node-7"
+CLASS = [f"student{number}" for number in range(1, 7)]
 OUTAGE_SECONDS = 8
 STALE, FRESH = "cache is stale", "cache is fresh again"
 
@@ -26,15 +29,18 @@ CONFIG = """\
 c.JupyterHub.spawner_class = {spawner!r}
 c.KubeSpawner.enable_user_namespaces = True
 c.KubeSpawner.user_namespace_template = "user-{{username}}"
+c.JupyterHub.load_roles[0]["users"] = [{admin!r}]
 c.Spawner.poll_interval = 1
 c.Spawner.http_timeout = 90
 c.Spawner.consecutive_failure_limit = 5
 
-def poll_one_user_rarely(spawner):
+def set_the_scene(spawner):
     if spawner.user.name == {evicted_user!r}:
         spawner.poll_interval = 3600
+    if spawner.user.name.startswith("student"):
+        spawner.extra_pod_config = {{"nodeName": {bad_node!r}}}
 
-c.Spawner.pre_spawn_hook = poll_one_user_rarely
+c.Spawner.pre_spawn_hook = set_the_scene
 """
 PLUGIN_CONFIG = """\
 c.KubeSpawner.fail_spawn_after_seconds = {"image_pull": 3}
@@ -51,11 +57,15 @@ def start_sandbox(stack: ExitStack, stock: bool) -> tuple[Hub, FaultProxy, Clien
     plane = stack.enter_context(ControlPlane())
     kubelet = stack.enter_context(Kubelet(plane.client, run_servers=True, ready_after=1))
     kubelet.play(f"jupyter-{UNLUCKY_USER}", "missing_image", speed=2)
+    for user in CLASS:
+        kubelet.play(f"jupyter-{user}", "rejected")
     proxy = stack.enter_context(FaultProxy(plane.url, plane.ca_file))
     directory = stack.enter_context(scratch_dir("demo"))
     kubeconfig = write_kubeconfig(directory / "kubeconfig", proxy.url, plane.token)
     spawner = "kubespawner.KubeSpawner" if stock else "kubespawner-reflector"
-    config = CONFIG.format(spawner=spawner, evicted_user=EVICTED_USER)
+    config = CONFIG.format(
+        spawner=spawner, evicted_user=EVICTED_USER, admin=ADMIN, bad_node=BAD_NODE
+    )
     say(f"Starting JupyterHub with spawner_class = {spawner!r}")
     hub = stack.enter_context(Hub(kubeconfig, config if stock else config + PLUGIN_CONFIG))
     return hub, proxy, plane.client
@@ -110,8 +120,18 @@ def evict_a_server(hub: Hub, cluster: Client) -> None:
     user = hub.api("GET", f"users/{EVICTED_USER}?include_stopped_servers=1")
     record = user["servers"][""]["state"]["kubespawner_reflector"]
     say(f"  {EVICTED_USER}'s home page: {record['notice']}")
-    say(f"  The admin page: {record['history'][0]}")
+    say(f"  Its record: {record['history'][0]}")
     say(f"  Seconds that its spawn had taken: {record['last_spawn_seconds']}")
+
+
+def break_a_node(hub: Hub) -> None:
+    say(f"\nA class logs in, and {BAD_NODE} turns its pods away")
+    for user in CLASS:
+        hub.spawn(user)
+    wait_for(lambda: hub.log().count("failed to start (") > len(CLASS), "their spawns to fail")
+    wait_for(lambda: f"{len(CLASS)} of " in hub.page(ADMIN, "admin"), "their records")
+    for lead in re.findall('"trouble-lead">(.*?)<', hub.page(ADMIN, "admin")):
+        say(f"  The admin page: {lead}")
 
 
 def require_running(hub: Hub) -> None:
@@ -153,7 +173,7 @@ def survive_outage(hub: Hub, proxy: FaultProxy) -> None:
 
 def keep_running(hub: Hub) -> None:
     say(f"\nOpen {hub.url} and log in as {USERS[0]} with the password {hub.password}")
-    say(f"Log in as {UNLUCKY_USER} to be told why a spawn failed")
+    say(f"Log in as {UNLUCKY_USER} to be told why a spawn failed, or as {ADMIN} for /hub/admin")
     say("Press Ctrl-C to stop")
     with suppress(KeyboardInterrupt):
         while hub.running:
@@ -187,6 +207,7 @@ def run(stock: bool, keep: bool) -> None:
         if not stock:
             fail_a_spawn(hub)
             evict_a_server(hub, cluster)
+            break_a_node(hub)
             survive_outage(hub, proxy)
         if keep:
             keep_running(hub)

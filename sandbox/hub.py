@@ -80,6 +80,16 @@ class Hub(Service):
     def metrics(self) -> str:
         return _checked(self.get("/hub/metrics")).text
 
+    def page(self, user: str, path: str) -> str:
+        """A page under /hub/, as that user's browser gets it."""
+        with requests.Session() as browser:
+            browser.trust_env = False
+            browser.get(f"{self.url}/hub/login")
+            form = {"username": user, "password": self.password, "_xsrf": browser.cookies["_xsrf"]}
+            # The redirect would start the server again.
+            browser.post(f"{self.url}/hub/login", form, allow_redirects=False).raise_for_status()
+            return browser.get(f"{self.url}/hub/{path}").text
+
     def spawn(self, user: str) -> None:
         """Ask for the user's server, without waiting for it."""
         if self.get(f"/hub/api/{_user_path(user)}").status_code == 404:

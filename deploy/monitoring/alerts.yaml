@@ -1,5 +1,6 @@
 # Prometheus alert rules. Counts are divided by the reflectors running, so that one incident in a
-# thousand namespaces weighs the same as in one.
+# thousand namespaces weighs the same as in one. docs/alerts.md says how to make each runbook_url
+# lead to your copy of the manual.
 groups:
   - name: kubespawner-reflector
     rules:
@@ -11,6 +12,7 @@ groups:
         annotations:
           summary: The Hub's pod cache has been stale for {{ $value | humanizeDuration }}
           description: Running servers are kept, but spawns may fail. The Hub's log gives the cause.
+          runbook_url: docs/alerts.md#reflectorpodsstale
 
       - alert: ReflectorEventsStale
         expr: jupyterhub_reflector_stale_seconds{kind="events"} > 60
@@ -20,6 +22,7 @@ groups:
         annotations:
           summary: The Hub's event cache has been stale for {{ $value | humanizeDuration }}
           description: Spawn progress pages lack events. The Hub's log gives the cause.
+          runbook_url: docs/alerts.md#reflectoreventsstale
 
       # `for` outlasts the window, so the 403s of one fall back to namespace scope do not fire it.
       - alert: ReflectorDenied
@@ -30,6 +33,7 @@ groups:
         annotations:
           summary: The API server keeps refusing the Hub's requests for {{ $labels.kind }}
           description: Run `kubespawner-reflector doctor` in the Hub's pod to see what is missing.
+          runbook_url: docs/alerts.md#reflectordenied
 
       - alert: ReflectorCannotConfirm
         expr: increase(jupyterhub_reflector_confirmations_total{outcome="unknown"}[5m]) > 0
@@ -39,6 +43,7 @@ groups:
         annotations:
           summary: Direct reads of {{ $labels.kind }} keep failing
           description: Until they work, the Hub takes a server that may have stopped to be running.
+          runbook_url: docs/alerts.md#reflectorcannotconfirm
 
       # The version of events often expires during an outage, so those lists are left out.
       - alert: ReflectorRelisting
@@ -53,6 +58,7 @@ groups:
         annotations:
           summary: The Hub keeps listing {{ $labels.kind }} instead of resuming
           description: Look for a restarting API server, or a gateway that breaks watches.
+          runbook_url: docs/alerts.md#reflectorrelisting
 
       - alert: ReflectorDeadWatches
         expr: |
@@ -65,6 +71,7 @@ groups:
         annotations:
           summary: Watches of {{ $labels.kind }} keep going silent
           description: Set timeout_seconds below the idle timeout of whatever is on the way.
+          runbook_url: docs/alerts.md#reflectordeadwatches
 
       # A new Hub's first list may end before the first scrape, where increase() cannot see it.
       - alert: ReflectorSlowLists
@@ -81,6 +88,7 @@ groups:
         annotations:
           summary: A list of {{ $labels.kind }} takes {{ $value | humanizeDuration }} on average
           description: Narrow watch_scope or labels, or try another list_strategy.
+          runbook_url: docs/alerts.md#reflectorslowlists
 
       - alert: ReflectorThrottled
         expr: rate(jupyterhub_reflector_throttled_seconds_total{by="server"}[5m]) > 0.1
@@ -90,6 +98,7 @@ groups:
         annotations:
           summary: The API server keeps telling the Hub to wait before it reads {{ $labels.kind }}
           description: Lower qps, or give the Hub's service account a FlowSchema with more room.
+          runbook_url: docs/alerts.md#reflectorthrottled
 
       - alert: ReflectorDrift
         expr: increase(jupyterhub_reflector_audit_drift_total[1h]) > 0
@@ -98,6 +107,7 @@ groups:
         annotations:
           summary: An audit found {{ $labels.kind }} that the watch had missed
           description: The cache is correct again, and the Hub's log names some of the objects.
+          runbook_url: docs/alerts.md#reflectordrift
 
       # The gauge leaves out pods while the cache is stale, which must not restart the wait.
       - alert: ReflectorOrphanedPods
@@ -108,6 +118,7 @@ groups:
         annotations:
           summary: "{{ $value }} user pods have no server in the Hub"
           description: They use resources, and may hold unsaved work. The Hub's log names each one.
+          runbook_url: docs/alerts.md#reflectororphanedpods
 
       # A stop during a spawn was asked for.
       - alert: SpawnsFailing
@@ -116,7 +127,8 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value | humanize }} spawns have failed in 15 minutes"
-          description: The dashboard gives the reasons. The Hub's log says "failed to start" for each.
+          description: The Hub's admin page groups them by reason, node and image.
+          runbook_url: docs/alerts.md#spawnsfailing
 
       # A server that exits by itself has most often been shut down by its user.
       - alert: ServersDyingTogether
@@ -125,7 +137,8 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value | humanize }} running servers have died in 10 minutes"
-          description: Look for a lost or drained node. The Hub's log names each server's node.
+          description: Look for a lost or drained node. The Hub's admin page groups them by node.
+          runbook_url: docs/alerts.md#serversdyingtogether
 
       - alert: ServersOutOfMemory
         expr: >-
@@ -136,3 +149,14 @@ groups:
         annotations:
           summary: Servers were killed for memory {{ $value | humanize }} times in an hour
           description: Each time a user loses their kernels. The Hub's log names them. Raise mem_limit.
+          runbook_url: docs/alerts.md#serversoutofmemory
+
+      - alert: NodeInTrouble
+        expr: jupyterhub_reflector_node_troubled_servers >= 5
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} servers are in trouble on the node {{ $labels.node }}"
+          description: The Hub's admin page says who, and why.
+          runbook_url: docs/alerts.md#nodeintrouble

@@ -13,6 +13,7 @@ from .extras import scout
 from .extras.large_hub import warn_unless_as_asked
 from .reporting import pages
 from .reporting.announce import announce
+from .trouble import page
 
 LOOK_SECONDS = 0.2
 
@@ -55,3 +56,4 @@ def _once_serving(app: Any) -> None:
 def extend_pages(environment: Any) -> None:
     if first_time("pages"):
         pages.extend(environment)
+        environment.globals["reflector_trouble"] = page.render

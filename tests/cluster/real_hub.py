@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing, contextmanager
 from urllib.parse import quote
 
 import pytest
-import requests
 
 from sandbox import objects
 from sandbox.client import write_kubeconfig
@@ -78,16 +77,6 @@ class ChartHub(Hub):
         *_, last = self.progress(user)
         assert last["failed"]
         return last["message"]
-
-    def page(self, user, path):
-        """A page under /hub/, as that user's browser gets it."""
-        with requests.Session() as browser:
-            browser.trust_env = False
-            browser.get(f"{self.url}/hub/login")
-            form = {"username": user, "password": self.password, "_xsrf": browser.cookies["_xsrf"]}
-            # The redirect would start the server again.
-            browser.post(f"{self.url}/hub/login", form, allow_redirects=False).raise_for_status()
-            return browser.get(f"{self.url}/hub/{path}").text
 
     def lines(self, text):
         return [line for line in self.log().splitlines() if text in line]

@@ -10,7 +10,7 @@ from sandbox.browser import LAPTOP, PHONE, Browser, overflow
 from sandbox.pod_status import bind, patch_status, set_failed
 from sandbox.service import wait_for
 
-from .real_hub import pod_of
+from .real_hub import pod_of, start
 
 SITE = """\
 c.JupyterHub.allow_named_servers = True
@@ -71,6 +71,39 @@ def test_a_notice_and_the_record_fit_their_pages(make_hub, browser, cluster, nam
     admin = browser.log_in(hub, "boss", viewport=LAPTOP)
     admin.goto("/hub/admin")
     admin.locator("[data-testid^=ada-lab][data-testid$=collapse-button]").click()
-    expect(admin.get_by_text("the cause").first).to_be_visible()
+    expect(admin.locator("td").get_by_text("the cause").first).to_be_visible()
     assert overflow(admin) <= 0
-    assert admin.get_by_text("the cause").first.bounding_box()["width"] > 250
+    assert admin.locator("td").get_by_text("the cause").first.bounding_box()["width"] > 250
+
+
+def test_on_call_finds_the_bad_node(make_hub, browser, cluster, namespace):
+    hub = make_hub(SITE)
+    start(hub, cluster, namespace, "fine")
+    for number, node in enumerate(["node-7"] * 4 + ["node-2"]):
+        hub.begin(user := f"student{number}")
+        set_failed(cluster, bind(cluster, pod_of(cluster, namespace, user), node), "OutOfcpu", LONG)
+    wait_for(lambda: len(hub.lines("failed to start (")) == 5, "the failures")
+    assert hub.metric('node_troubled_servers{node="node-7"}') == 4
+    hub.stop()
+
+    hub = make_hub(SITE)
+    hub.begin("patient")
+    wait_for(lambda: hub.metric('waiting_spawns{reason="unscheduled"}'), "a wait")
+    page = browser.log_in(hub, "boss", viewport=PHONE)
+    page.goto("/hub/admin")
+    view = page.locator("#trouble")
+    expect(view.locator(".trouble-lead").first).to_have_text(
+        "4 of 5 failures in the last hour are on node-7."
+    )
+    expect(view).to_contain_text("The cache of pods is fresh.")
+    waiting, largest, other = view.locator(".trouble-group:visible").all()
+    expect(waiting).to_contain_text("patient has waited")
+    expect(other.locator("summary")).to_contain_text("1 \u00d7 rejected on node-2")
+    expect(largest.get_by_text("student0")).to_be_hidden()
+    largest.locator("summary").click()
+    expect(largest.get_by_text("student0")).to_be_visible()
+    expect(largest.locator("pre").first).to_have_text(f"OutOfcpu: {LONG}")
+    assert page.title() != "hacked"
+    assert view.evaluate("view => view.scrollWidth <= innerWidth")
+    expect(page.get_by_text("Exams on Friday")).to_be_visible()
+    assert "node-7" not in hub.page("fine", "admin")

@@ -102,6 +102,10 @@ CASES = {
         (7, QUIET, series("server_deaths_total", STEADY, kind=None, reason="exited")),
         (7, QUIET, series("server_deaths_total", SEVEN, kind=None, reason="evicted")),
     ],
+    "NodeInTrouble": [
+        (8, {}, series("node_troubled_servers", SEVEN, kind=None, node="node-7")),
+        (8, QUIET, series("node_troubled_servers", "START 4x30", kind=None, node="node-7")),
+    ],
     "ServersOutOfMemory": [
         (10, {}, series("container_restarts_total", SEVEN, kind=None, reason="out_of_memory")),
         (10, QUIET, series("container_restarts_total", SEVEN, kind=None, reason="crashed")),
@@ -117,7 +121,7 @@ def idle_hub():
         if match := re.fullmatch(f"{PREFIX}(.*)(?<!_bucket)(?<!_created)", sample.name):
             is_one = match[1] in ("fresh", "running")
             found[match[1] + selector(sample.labels)] = "1x300" if is_one else "0x300"
-    return found
+    return {name: values for name, values in found.items() if "node=" not in name}
 
 
 @pytest.mark.parametrize(

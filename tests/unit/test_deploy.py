@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import yaml
@@ -14,6 +15,7 @@ from traitlets.config import Config
 from kubespawner_reflector import ReflectorMixin, enable
 from kubespawner_reflector.cli.doctor.hub_config import NAMESPACE_PATTERN
 from kubespawner_reflector.diagnostics import metrics
+from kubespawner_reflector.hub.reporting.nodes import TROUBLED_NODES
 from sandbox.z2jh.setups import DEPLOY, HUB_NAMESPACE, SETUPS, Setup, manifests
 from sandbox.z2jh.values import as_python, read_values
 
@@ -132,7 +134,7 @@ def test_every_values_and_rbac_file_is_checked():
 
 
 def test_docs_name_every_file():
-    docs = "".join((ROOT / "docs" / page).read_text() for page in ("z2jh.md", "metrics.md"))
+    docs = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     assert [file for file in DEPLOY.rglob("*") if file.is_file() and file.name not in docs] == []
     for path in re.findall(r"deploy/[\w./-]*\w", docs):
         assert (ROOT / path).exists()
@@ -142,6 +144,7 @@ def test_docs_name_every_file():
 def families():
     for kind in ("pods", "events"):
         metrics.declare(kind)  # As when its first reflector starts.
+    TROUBLED_NODES.note(Mock(node="node-7", names=("ada", "")))
     return [f for f in REGISTRY.collect() if f.name.startswith("jupyterhub_reflector_")]
 
 
@@ -167,14 +170,21 @@ def test_every_metric_has_a_panel(families):
     assert [family.name for family in families if family.name not in shown] == []
 
 
-def test_docs_list_every_metric_and_alert(families):
+def test_docs_list_every_metric(families):
     page = (ROOT / "docs/metrics.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| (gauge|counter|histogram) \|", page, re.MULTILINE)
     assert {f"jupyterhub_reflector_{name}": type_ for name, type_ in rows} == {
         f.name + ("_total" if f.type == "counter" else ""): f.type for f in families
     }
-    alerts = re.findall(r"^\| `([A-Z]\w+)` \|", page, re.MULTILINE)
-    assert sorted(alerts) == sorted(rule["alert"] for rule in ALERTS)
+
+
+def test_every_alert_links_to_a_runbook_with_a_command():
+    page = (ROOT / "docs/alerts.md").read_text()
+    runbooks = dict(re.findall(r"^### (\w+)\n(.*?)(?=^#|\Z)", page, re.MULTILINE | re.DOTALL))
+    assert sorted(runbooks) == sorted(rule["alert"] for rule in ALERTS)
+    for rule in ALERTS:
+        assert rule["annotations"]["runbook_url"] == f"docs/alerts.md#{rule['alert'].lower()}"
+        assert "```sh" in runbooks[rule["alert"]]
 
 
 def test_docs_explain_every_reason():

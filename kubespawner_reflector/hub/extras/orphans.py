@@ -99,11 +99,15 @@ class Orphans:
             self._task = shared(Pool).start(self._run())
             ORPHANS.set_function(self._count)
 
-    def _count(self) -> float:
-        """Not a number, unless we have looked and can trust what we saw."""
+    @property
+    def keys(self) -> list[str] | None:
+        """None, unless we have looked and can trust what we saw."""
         if self._orphans is None or not any(engine.status.is_fresh for engine in _pod_engines()):
-            return math.nan
-        return sum(orphan.engine.status.is_fresh for orphan in self._orphans)
+            return None
+        return [orphan.key for orphan in self._orphans if orphan.engine.status.is_fresh]
+
+    def _count(self) -> float:
+        return math.nan if (keys := self.keys) is None else len(keys)
 
     async def _run(self) -> None:
         while True:

@@ -14,6 +14,7 @@ from ..server.server import News, Phase
 from ..server.words import NAMES, message_for_user
 from ..upstream import database, view
 from . import event_log, metrics, notices, record
+from .nodes import TROUBLED_NODES
 from .timeline import Timeline
 
 _VERBS = {
@@ -83,7 +84,7 @@ class Journal:
             self.timeline = None
             _later(self._record_spawn, names, seconds)
 
-        self.timeline = Timeline(on_end)
+        self.timeline = Timeline(names, on_end)
         return self.timeline
 
     def _tell(self, news: News) -> None:
@@ -94,7 +95,12 @@ class Journal:
         elif not self._is_old(news):
             _later(self._record_news, news)
             if news.what in _VERBS:
-                for tell in (self._log_trouble, metrics.count, self._emit_event):
+                for tell in (
+                    self._log_trouble,
+                    metrics.count,
+                    TROUBLED_NODES.note,
+                    self._emit_event,
+                ):
                     _later(tell, news)
 
     def _is_old(self, news: News) -> bool:

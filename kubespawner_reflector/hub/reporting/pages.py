@@ -1,4 +1,4 @@
-"""Tell a user why their server has stopped, on the Hub's own pages.
+"""Add to the Hub's own pages, above all to tell a user why their server has stopped.
 
 Our templates extend whichever ones the Hub would have used, a site's or its own. `template_paths`
 cannot do that, since only the first folder that has a page counts.
@@ -20,7 +20,7 @@ def extend(environment: Any) -> None:
 
 def _notices(user: Any, only: str | None = None) -> Iterator[tuple[str, notices.Notice]]:
     """Each with the name that the home page gives its server."""
-    if not getattr(user.spawner, "show_stop_reasons", False):
+    if not getattr(user.spawners[only or ""], "show_stop_reasons", False):
         return
     for name, saved in sorted(user.orm_spawners.items()):
         if only in (None, name):

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from datetime import datetime
 from itertools import takewhile
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -17,7 +17,7 @@ MOST_BYTES = 24_000
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
-    time: datetime
+    time: Annotated[datetime, msgspec.Meta(tz=True)]
     what: str
     reason: str
     details: str = ""

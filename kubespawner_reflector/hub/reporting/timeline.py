@@ -1,20 +1,33 @@
 """What a spawn has been waiting for: lines for its user, and figures for its operator."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
+from weakref import WeakSet
 
 from ...pods.reasons import WAITING_LINES, Reason, Why
-from ...pods.state import Stage
+from ...pods.state import PodState, Stage
+from ..upstream.view import Names
 from .metrics import STAGE_SECONDS, STAGES, WAITING
+from .notices import utc_now
 
 # A state that passes sooner than this is not worth a line.
 SETTLE_SECONDS = 0.5
 ANSWERING_AGAIN = "The cluster is answering again."
 
 
+under_way: WeakSet[Timeline] = WeakSet()
+
+
 class Timeline:
-    def __init__(self, on_end: Callable[[dict[str, float]], None]) -> None:
+    def __init__(self, names: Names, on_end: Callable[[dict[str, float]], None]) -> None:
         now, self._on_end = time.monotonic(), on_end
+        self.names, self.began = names, utc_now()
+        self.pod: PodState | None = None
+        self.why: Why | None = None
+        #: What it waits for, as in the metrics.
+        self.label = "hub"
         #: For the progress page. It only grows.
         self.lines: list[str] = []
         #: The line that holds now, which is what the page should be showing.
@@ -24,10 +37,13 @@ class Timeline:
         self._stage, self._noted_at = "hub", now
         self._reason: Reason | None = None
         self._reason_since, self._is_in_outage = now, False
-        self._counted_in = WAITING.labels("hub")
-        self._counted_in.inc()
+        WAITING.labels(self.label).inc()
+        under_way.add(self)
 
-    def waits(self, stage: Stage | None, is_in_http_check: bool, why: Why | None) -> None:
+    def waits(
+        self, stage: Stage | None, is_in_http_check: bool, why: Why | None, pod: PodState | None
+    ) -> None:
+        self.why, self.pod = why, pod
         name = "http_check" if is_in_http_check else stage.value if stage else "hub"
         # Once the pod is ready, the wait is for a site's code.
         self._note(name if name in STAGES else "hub", why.reason if why else None, time.monotonic())
@@ -39,10 +55,10 @@ class Timeline:
         told = reason or (Reason.NOT_READY if stage == "http_check" else None)
         if told is not self._reason:
             self._reason, self._reason_since = told, now
-        self._counted_in.dec()
+        WAITING.labels(self.label).dec()
         otherwise = "http_check" if stage == "http_check" else "hub"
-        self._counted_in = WAITING.labels(reason.value if reason else otherwise)
-        self._counted_in.inc()
+        self.label = reason.value if reason else otherwise
+        WAITING.labels(self.label).inc()
 
         if self._is_in_outage and told is not Reason.OUTAGE:
             self._is_in_outage, self.current = False, ANSWERING_AGAIN
@@ -64,6 +80,7 @@ class Timeline:
 
     def ended(self, has_succeeded: bool) -> None:
         self._on_end(self.seconds)
-        self._counted_in.dec()
+        WAITING.labels(self.label).dec()
+        under_way.discard(self)
         for stage, seconds in self.seconds.items() if has_succeeded else ():
             STAGE_SECONDS.labels(stage).observe(seconds)

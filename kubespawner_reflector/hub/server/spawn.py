@@ -18,7 +18,7 @@ from jupyterhub.utils import maybe_future
 
 from ...pods.fields import joined
 from ...pods.reasons import EVENT_MAY_EXPLAIN, Reason, Why
-from ...pods.state import Stage
+from ...pods.state import PodState, Stage
 from ...pods.text import safe_text
 from ...runtime import shared
 from ...watch import Absent, Engine, Object, Selector, Signal, unmet_labels
@@ -50,7 +50,9 @@ _inside: ContextVar[object] = ContextVar("inside", default=None)
 
 
 class SpawnListener(Protocol):
-    def waits(self, stage: Stage | None, is_in_http_check: bool, why: Why | None) -> None:
+    def waits(
+        self, stage: Stage | None, is_in_http_check: bool, why: Why | None, pod: PodState | None
+    ) -> None:
         """Told often. There is no stage until there is a pod."""
 
     def heard_of_claim(self, line: str) -> None: ...
@@ -234,7 +236,7 @@ class Spawn:
             look_at_pod(server, pods)
         why = self._why_waiting()
         self._limits.note(why, time.monotonic())
-        self._listener.waits(self._stage, self._is_in_http_check, why)
+        self._listener.waits(self._stage, self._is_in_http_check, why, server.own_pod)
 
     # Questions
 

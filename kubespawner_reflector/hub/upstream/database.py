@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from datetime import datetime, timezone
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from jupyterhub import orm
 from sqlalchemy import Text, and_, column, inspect, select, table, update
@@ -22,6 +22,9 @@ from traitlets.log import get_logger
 from ...runtime import shared
 from ...watch import Backoff, Object, Tasks
 
+T = TypeVar("T")
+
+PAGE_SIZE = 250
 # While we hold SQLite's lock, a commit of the Hub's waits, and so does its loop.
 BATCH_SIZE, BATCH_SECONDS = 50, 0.25
 # A commit that waits for a reader, such as a backup, keeps all new readers out.
@@ -91,6 +94,35 @@ def rows_with_state_key(db: Any, key: str) -> list[Any]:
     return list(db.query(orm.Spawner).filter(column("state", Text).contains(key)))
 
 
+def states_with_key(engine: Any, key: str) -> Iterator[tuple[str, str, Object]]:
+    """With the names of the user and the server. In pages, as SQLite's readers hold up a commit."""
+    columns, last_id = _SPAWNERS.c, -1
+    query = select(columns.id, orm.User.name, columns.name, columns.state)
+    query = query.join_from(_SPAWNERS, orm.User, columns.user_id == orm.User.id)
+    query = query.where(columns.state.contains(key)).order_by(columns.id).limit(PAGE_SIZE)
+    while True:
+        with engine.connect() as connection:
+            rows = connection.execute(query.where(columns.id > last_id)).all()
+        if not rows:
+            return
+        for _, user, server, state in rows:
+            yield user, server, _JSON.process_result_value(state, None)
+        last_id = rows[-1][0]
+
+
+def members_of(engine: Any, groups: Iterable[str]) -> list[str]:
+    query = select(orm.User.name).join(orm.User.groups).where(orm.Group.name.in_(list(groups)))
+    with engine.connect() as connection:
+        return list(connection.scalars(query))
+
+
+async def off_the_loop(engine: Any, work: Callable[..., T], *args: object) -> T:
+    """Call `work(engine, *args)` in a thread."""
+    if engine.name == "sqlite" and engine.url.database in (None, "", ":memory:"):
+        return work(engine, *args)  # no other thread can see it, and nothing can lock it
+    return await asyncio.to_thread(work, engine, *args)
+
+
 def _is_saved(row: Any) -> bool:
     """Not without a Hub, and not once its user or server has been deleted."""
     return isinstance(row, orm.Base) and bool(inspect(row).persistent)
@@ -142,12 +174,9 @@ async def _write(batch: list[tuple[Any, Write]]) -> None:
         return
     engine = inspect(batch[0][0]).session.get_bind()
     writes = [(write, inspect(row).identity[0]) for row, write in batch]
-    if engine.name != "sqlite":
-        await asyncio.to_thread(_commit_each, engine, writes)
-    elif engine.url.database in (None, "", ":memory:"):
-        _commit_each(engine, writes)  # no other thread can see it, and nothing can lock it
-    else:
-        await asyncio.to_thread(_commit_to_sqlite, engine, writes)
+    await off_the_loop(
+        engine, _commit_to_sqlite if engine.name == "sqlite" else _commit_each, writes
+    )
 
 
 def _commit_each(engine: Any, writes: Iterable[tuple[Write, int]]) -> None:

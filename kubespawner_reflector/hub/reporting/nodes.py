@@ -1,0 +1,62 @@
+"""A gauge that names the few nodes with the most recent trouble."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client import REGISTRY
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from ...diagnostics.metrics import metric_name
+from ...pods.reasons import LIMITED_BY, Reason
+from ..server.server import News
+from ..upstream.view import Names
+from . import timeline
+
+MOST_NODES = 5
+RECENT_SECONDS = 15 * 60
+# A class that does the same exercise on one node must not make it look bad.
+_NOT_THE_NODES = {
+    *(Reason.STOPPED, Reason.EXITED, Reason.DEADLINE, Reason.PREEMPTED, Reason.OUTAGE),
+    *(Reason.OUT_OF_MEMORY, Reason.STORAGE_FULL, Reason.BROKEN_PACKAGE),
+}
+_WAITS_IN_TROUBLE = {*LIMITED_BY, Reason.NETWORK} - _NOT_THE_NODES
+
+
+class TroubledNodes(Collector):
+    def __init__(self) -> None:
+        #: When each server last had trouble on each node. The oldest comes first.
+        self._seen: dict[tuple[str, Names], float] = {}
+
+    def note(self, news: News) -> None:
+        if news.node and news.why.reason not in _NOT_THE_NODES:
+            self._seen.pop((news.node, news.names), None)
+            self._seen[news.node, news.names] = time.monotonic()
+        self._forget_old()
+
+    def _forget_old(self) -> None:
+        too_old = time.monotonic() - RECENT_SECONDS
+        while self._seen and self._seen[oldest := next(iter(self._seen))] < too_old:
+            del self._seen[oldest]
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        self._forget_old()
+        stuck = {
+            (spawn.pod.node, spawn.names)
+            for spawn in timeline.under_way
+            if spawn.pod and spawn.pod.node and spawn.why and spawn.why.reason in _WAITS_IN_TROUBLE
+        }
+        meaning = "Servers with trouble in the last 15 minutes, on the nodes that have most"
+        gauge = GaugeMetricFamily(metric_name("node_troubled_servers"), meaning, labels=["node"])
+        for node, count in Counter(node for node, _ in {*stuck, *self._seen}).most_common(
+            MOST_NODES
+        ):
+            gauge.add_metric([node], count)
+        yield gauge
+
+
+TROUBLED_NODES = TroubledNodes()
+REGISTRY.register(TROUBLED_NODES)

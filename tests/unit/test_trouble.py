@@ -1,0 +1,103 @@
+from collections import Counter
+from datetime import timedelta
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+from jupyterhub import orm
+from jupyterhub.scopes import parse_scopes
+
+from kubespawner_reflector.hub.reporting import nodes, record
+from kubespawner_reflector.hub.reporting.notices import utc_now
+from kubespawner_reflector.hub.trouble import page
+from kubespawner_reflector.hub.trouble.cases import Case, grouped, leads
+from kubespawner_reflector.hub.upstream import database
+from kubespawner_reflector.pods.reasons import Reason, Why
+
+
+def cases(**by_node):
+    places = [node for node, count in by_node.items() for _ in range(count)]
+    return [
+        Case(("ada", ""), "died", f"r{i}", n, "lab", utc_now(), "") for i, n in enumerate(places)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("troubled", "running", "expected"),
+    [
+        ({"a": 24, "b": 6}, {"a": 10, "b": 50}, ["24 of 30 failures are on a."]),
+        ({"a": 24, "b": 6}, {"a": 50, "b": 10}, []),
+        ({"a": 15, "b": 15}, {"c": 9}, []),
+        ({"a": 2}, {"c": 9}, []),
+        ({"": 9}, {"c": 9}, []),
+        ({}, {}, []),
+    ],
+)
+def test_a_lead_needs_more_than_chance(troubled, running, expected):
+    usual = {"node": Counter(running), "image": Counter(lab=9)}
+    assert leads(cases(**troubled), "failures", usual) == expected
+
+
+def test_the_largest_group_comes_first():
+    alike = [case._replace(reason="volume") for case in cases(a=1, b=3, c=2)]
+    assert [(group.node, len(group.cases)) for group in grouped(alike)] == [
+        ("b", 3),
+        ("c", 2),
+        ("a", 1),
+    ]
+
+
+@pytest.fixture
+def admin(monkeypatch):
+    monkeypatch.setattr(database, "PAGE_SIZE", 2)
+    db = orm.new_session_factory()()
+    physics = orm.Group(name="physics")
+    for name, server, hours in [("ada", "", 0), ("bob", "", 0), ("bob", "gpu", 5), ("old", "", 25)]:
+        user = orm.User.find(db, name) or orm.User(name=name, groups=[physics] * (name == "ada"))
+        kept = record.read(None)
+        time = utc_now() - timedelta(hours=hours)
+        kept.add(record.Entry(time, "died", "evicted", f"<evidence of {name}/{server}>"))
+        db.add(orm.Spawner(user=user, name=server, state={record.KEY: record.written(kept)}))
+        db.commit()
+    db.add(orm.Spawner(user=user, name="odd", state={record.KEY: {"version": 2}}))
+    db.commit()
+    return SimpleNamespace(db=db)
+
+
+@pytest.mark.parametrize(
+    ("scope", "seen"),
+    [
+        ("admin:server_state", ["ada/", "bob/", "bob/gpu"]),
+        ("admin:server_state!user=bob", ["bob/", "bob/gpu"]),
+        ("admin:server_state!server=bob/gpu", ["bob/gpu"]),
+        ("admin:server_state!group=physics", ["ada/"]),
+        ("admin-ui", []),
+    ],
+)
+async def test_the_view_obeys_the_filters_of_its_scope(admin, scope, seen):
+    html = await page.render(admin, parse_scopes([scope]))
+    everyone = ["ada/", "bob/", "bob/gpu", "old/"]
+    assert [name for name in everyone if f"&lt;evidence of {name}&gt;" in html] == seen
+    assert ("Orphaned pods" in html) is (scope == "admin:server_state")
+    assert bool(html) is bool(seen)
+
+
+async def test_records_that_cannot_be_read_leave_the_admin_page_working(admin):
+    orm.Spawner.__table__.drop(admin.db.get_bind())
+    assert "cannot be read" in await page.render(admin, parse_scopes(["admin:server_state"]))
+
+
+def test_the_gauge_names_few_nodes_and_only_recent_trouble(monkeypatch):
+    gauge, clock = nodes.TroubledNodes(), Mock(return_value=0)
+    monkeypatch.setattr(nodes, "time", SimpleNamespace(monotonic=clock))
+
+    def shown():
+        return {s.labels["node"]: s.value for family in gauge.collect() for s in family.samples}
+
+    for node in range(1, 9):
+        for user in [*range(node)] * 2:
+            gauge.note(Mock(node=str(node), names=user, why=Why(Reason.VOLUME)))
+    gauge.note(Mock(node="8", names="hungry", why=Why(Reason.OUT_OF_MEMORY)))
+    assert shown() == {str(node): node for node in range(4, 9)}
+    clock.return_value = nodes.RECENT_SECONDS + 1
+    assert shown() == {}
