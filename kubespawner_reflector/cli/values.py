@@ -30,6 +30,10 @@ class Site(NamedTuple):
     defaults: Values
     #: What the site gives Helm, in order.
     documents: list[Values]
+    #: Only the first of each file, which is all that Helm 3 reads.
+    first_documents: tuple[Values, ...] = ()
+    #: Of Zero to JupyterHub, or a range, if a chart says so.
+    version: str = ""
 
     def get(self, path: str, shape: type = object) -> Any:
         """The chart's value at a path such as "hub.config", or None."""
@@ -38,8 +42,8 @@ class Site(NamedTuple):
 
 class _Chart(NamedTuple):
     name: str
-    #: The prefix of each copy of Zero to JupyterHub in it.
-    prefixes: list[str]
+    #: The version of each copy of Zero to JupyterHub in it, by its prefix.
+    hubs: dict[str, str]
     defaults: Values
 
 
@@ -50,17 +54,19 @@ def add_chart_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read_site(files: Iterable[str | Path], chart: Path | None, under: str | None) -> Site:
-    documents = _read(files)
+    by_file = [_read([file]) for file in files]
+    documents = [document for each in by_file for document in each]
     values = merge(*documents)
     if chart:
-        _, prefixes, defaults = _read_chart(chart.expanduser())
+        _, hubs, defaults = _read_chart(chart.expanduser())
         advice = f"If a dependency of {chart} includes it, run `helm dependency build` first."
     else:
-        prefixes, defaults = list(_guess_prefixes(values)), {}
+        hubs, defaults = dict.fromkeys(_guess_prefixes(values), ""), {}
         advice = (
             f"Yours have the keys {', '.join(values)}. Under a parent chart, name it with --chart "
             "FOLDER. Otherwise use only the chart's keys, and among them `hub`, if only `hub: {}`."
         )
+    prefixes = list(hubs)
     chosen = [prefix for prefix in prefixes if not under or prefix == f"{under.rstrip('.')}."]
     if len(chosen) != 1:
         if prefixes:
@@ -72,7 +78,8 @@ def read_site(files: Iterable[str | Path], chart: Path | None, under: str | None
         is_used = prefix.startswith(f"{path}.") or _lookup(defaults, path)
         if _lookup(values, path) and not is_used:
             raise ConfigError(f"Helm would ignore your {path}. It belongs at {prefix}hub.")
-    return Site(prefix, defaults, documents)
+    firsts = tuple(each[0] for each in by_file if each)
+    return Site(prefix, defaults, documents, firsts, hubs[prefix])
 
 
 def merge(*layers: Values) -> Values:
@@ -144,13 +151,15 @@ def _read_chart(path: Path) -> _Chart:
     at_hand = {c.name: c for c in map(_read_chart, [*folders, *path.glob("charts/*.tgz")])}
     dependencies = about.get("dependencies") or [{"name": name} for name in at_hand]
     # A parent chart may well be called jupyterhub too.
-    prefixes = [""] if about.get("name") == "jupyterhub" and not dependencies else []
+    is_hub = about.get("name") == "jupyterhub" and not dependencies
+    hubs = {"": str(about.get("version", ""))} if is_hub else {}
     layers = []
     for dependency in dependencies:
         if not (isinstance(dependency, dict) and "name" in dependency):
             raise ConfigError(f"Cannot read the dependencies of {path}: each needs a name.")
         name, prefix = dependency["name"], f"{dependency.get('alias') or dependency['name']}."
-        chart = at_hand.get(name) or _Chart(name, [""] if name == "jupyterhub" else [], {})
-        prefixes += [prefix + inner for inner in chart.prefixes]
+        asked_for = {"": str(dependency.get("version", ""))} if name == "jupyterhub" else {}
+        chart = at_hand.get(name) or _Chart(name, asked_for, {})
+        hubs |= {prefix + inner: version for inner, version in chart.hubs.items()}
         layers.append(nest(prefix, chart.defaults))
-    return _Chart(about.get("name", ""), prefixes, merge(*layers, *_read(path.glob("values.yaml"))))
+    return _Chart(about.get("name", ""), hubs, merge(*layers, *_read(path.glob("values.yaml"))))

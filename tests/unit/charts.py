@@ -14,10 +14,10 @@ def helm(*arguments, home):
     return subprocess.run(command, env={"HOME": str(home)}, capture_output=True, text=True)
 
 
-def make_chart(folder, name, values=None, dependencies=()):
+def make_chart(folder, name, values=None, dependencies=(), version="4.4.0"):
     (folder / "charts").mkdir(parents=True)
-    about = {"apiVersion": "v2", "name": name, "version": "1.0.0"}
-    about["dependencies"] = [{"version": "1.0.0", **each} for each in dependencies]
+    about = {"apiVersion": "v2", "name": name, "version": version}
+    about["dependencies"] = [{"version": "4.4.0", **each} for each in dependencies]
     (folder / "Chart.yaml").write_text(yaml.safe_dump(about))
     (folder / "values.yaml").write_text(yaml.safe_dump(values or {}))
     return folder

@@ -143,7 +143,7 @@ def aliased(folder):
 def with_requirements_file(folder):
     make_parent(folder)
     (folder / "Chart.yaml").write_text("{apiVersion: v1, name: site, version: 1.0.0}")
-    requirements = "dependencies: [{name: jupyterhub, version: 1.0.0, alias: lab}]"
+    requirements = "dependencies: [{name: jupyterhub, version: 4.4.0, alias: lab}]"
     (folder / "requirements.yaml").write_text(requirements)
     return folder, "lab"
 
@@ -236,6 +236,72 @@ def test_a_chart_that_cannot_be_read(install, name, content, words):
 def test_a_site_with_its_own_image_hears_of_the_shorter_route(install, image, is_own):
     assert not install({"hub": {"image": {"name": image}}})
     assert ("With your own Hub image" in install.printed) is is_own
+
+
+def with_class(named, **extra_config):
+    return {
+        "hub": {"config": {"JupyterHub": {"spawner_class": named}}, "extraConfig": extra_config}
+    }
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        (with_class("simple"), "must be KubeSpawner or a subclass"),
+        (with_class("jupyterhub.spawner.LocalProcessSpawner"), "must be KubeSpawner"),
+        (with_class("dockerspawner.DockerSpawner"), "needs KubeSpawner"),
+        (with_class("kubespawner.KubeSpawnr"), "cannot be imported"),
+        (
+            with_class("kubespawner.KubeSpawner", a="c.JupyterHub.spawner_class = 'simple'"),
+            "must be",
+        ),
+        ({"hub": {"config": {"ResumingReflector": {"qps": "fast"}}}}, "qps must be"),
+        ({"hub": {"image": {"tag": "3.2.1"}}}, "hub.image.tag is 3.2.1"),
+        ("hub: {extraVolumes: [{name: a}]}\n---\nhub: {extraVolumes: []}", "Helm 3 reads only"),
+    ],
+)
+def test_values_that_would_stop_the_hub_are_refused(install, config, words):
+    assert words in install(config)
+    assert not Path(command.VALUES_FILE).exists()
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        with_class("kubespawner.KubeSpawner"),
+        with_class("our_package.OurSpawner"),
+        with_class("simple", a="class Ours(KubeSpawner): ...\nc.JupyterHub.spawner_class = Ours"),
+        with_class("kubespawner-reflector", a="# c.JupyterHub.spawner_class = 'simple'"),
+        {"hub": {"config": {"JupyterHub": {"proxy_class": "traefik_file"}}}},
+        {"hub": {"image": {"name": "example.org/our-hub", "tag": "1.0.0"}}},
+    ],
+)
+def test_values_that_may_work_are_accepted(install, config):
+    assert not install(config)
+
+
+@pytest.mark.parametrize(
+    ("version", "is_too_old"),
+    [
+        *((version, True) for version in ("3.2.1", "2.0.0", "~3.1.0", "^2.0.0", "2.x")),
+        *((version, False) for version in ("3.3.0", "^3.0.0", "3.x", ">=2.0.0", "4.0.0-beta.1")),
+    ],
+)
+def test_a_chart_that_is_too_old(install, tmp_path, version, is_too_old):
+    make_chart(
+        tmp_path / "chart", "site", dependencies=[{"name": "jupyterhub", "version": version}]
+    )
+    assert ("too old" in install({}, "--chart=chart")) is is_too_old
+
+
+def test_the_version_of_the_chart_at_hand_counts(install, tmp_path):
+    make_chart(tmp_path / "chart", "jupyterhub", version="3.1.0")
+    assert "is 3.1.0" in install({}, "--chart=chart")
+
+
+def test_several_documents_are_mentioned_only_if_helms_differ(install):
+    assert not install("---\nhub: {}\n---\n") and "Helm 3" not in install.printed
+    assert not install("hub: {}\n---\ncull: {enabled: false}") and "Helm 3" in install.printed
 
 
 def test_nothing_is_mounted_in_the_sites_config_folder(install):

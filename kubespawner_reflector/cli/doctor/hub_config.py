@@ -9,7 +9,6 @@ import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,8 @@ from ... import ReflectorSpawner, __version__, enable
 from ...errors import ConfigError, ReflectorError
 from ...hub.config import resolve, setting
 from ...hub.enable import named_spawner
-from ..install.manifests import ETC, LISTS, is_ours
+from ..chart_config import API_OPTIONS, config_from_values
+from ..install.manifests import LISTS, is_ours
 from ..values import Site, read_site
 from .report import Report
 
@@ -29,12 +29,9 @@ NAMESPACE_PATTERN = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 _INSTALL = "On Zero to JupyterHub, `kubespawner-reflector install -f config.yaml` sets it up."
 _VALUES_HINT = "To have it read as Helm values, end its name in .yaml."
-_CONFIG_DIR = f"{ETC}/jupyterhub_config.d"
-_API_OPTIONS = ("k8s_api_host", "k8s_api_ssl_ca_cert", "k8s_api_verify_ssl")
-_CLASS_OPTIONS = ("spawner_class", "pod_reflector_class", "event_reflector_class")
 _SPAWNER_OPTIONS = (
     *("namespace", "enable_user_namespaces", "events_enabled", "component_label"),
-    *("storage_pvc_ensure", "delete_pvc", "services_enabled", *_API_OPTIONS),
+    *("storage_pvc_ensure", "delete_pvc", "services_enabled", *API_OPTIONS),
 )
 # These name what is wrong. Others, such as ValueError, may quote a value, which may be a secret.
 _QUOTABLE = (ConfigError, ImportError, NameError, FileNotFoundError, PermissionError)
@@ -95,7 +92,7 @@ def check_config(report: Report, arguments: argparse.Namespace) -> HubConfig:
             site = read_site(paths, chart, arguments.under)
             report.values_prefix = site.prefix
             _check_lists(report, site)
-            c, unjudged = _from_values(site)
+            c, unjudged = config_from_values(site)
         else:
             c = _from_file(paths[0]) if paths else Config()
         hub = HubConfig(c)
@@ -136,34 +133,6 @@ def _check_lists(report: Report, site: Site) -> None:
         if drops_theirs or drops_ours:
             message = f"Your {site.prefix}{path} and ours replace each other. Run `install` again."
             report.add("config lists", "problem", message)
-
-
-def _from_values(site: Site) -> tuple[Config, dict[str, str]]:
-    """What the chart makes of them, and by path the values that mean something only in its pod."""
-    c, unjudged = Config(), {}
-    c.KubeSpawner.events_enabled = site.get("singleuser.events", bool) is not False
-    storage = site.get("singleuser.storage.type") or "dynamic"
-    c.KubeSpawner.storage_pvc_ensure = storage == "dynamic"
-    for section in site.get("hub.config", dict) or {}:
-        if not re.fullmatch(r"[A-Z]\w*", section):
-            raise ConfigError(f"hub.config.{section} must be a class's name, as KubeSpawner is.")
-        for option, value in (site.get(f"hub.config.{section}", dict) or {}).items():
-            module = option in _CLASS_OPTIONS and re.match(r"(\w+)\.", str(value))
-            if option in _API_OPTIONS or (module and not find_spec(module[1])):
-                unjudged[f"hub.config.{section}.{option}"] = ""
-            else:
-                c[section].update({option: value})  # As the chart does, so sections can nest.
-    for key, code in (site.get("hub.extraConfig", dict) or {}).items():
-        unjudged[f"hub.extraConfig.{key}"] = str(code)
-    for key, file in (site.get("hub.extraFiles", dict) or {}).items():
-        if isinstance(file, dict) and str(file.get("mountPath")).startswith(_CONFIG_DIR):
-            unjudged[f"hub.extraFiles.{key}"] = str(file.get("stringData"))
-    if site.get("hub.existingSecret"):
-        unjudged["hub.existingSecret"] = ""
-    for mount in site.get("hub.extraVolumeMounts", list) or []:
-        if isinstance(mount, dict) and str(mount.get("mountPath")).startswith(_CONFIG_DIR):
-            unjudged["hub.extraVolumeMounts"] = ""
-    return c, {site.prefix + path: code for path, code in unjudged.items()}
 
 
 def _from_file(name: str) -> Config:

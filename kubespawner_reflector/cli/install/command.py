@@ -10,8 +10,9 @@ from pathlib import Path
 import yaml
 
 from ...errors import ConfigError, ReflectorError
-from ..values import add_chart_arguments, read_site
-from .manifests import config_maps, helm_values, must_come_last
+from ..values import Site, Values, add_chart_arguments, merge, read_site
+from .checks import own_image, require_new_enough_chart, require_usable_config
+from .manifests import LISTS, config_maps, helm_values, must_come_last
 from .wheels import msgspec_wheels, plugin_wheel
 
 VALUES_FILE = "reflector-values.yaml"
@@ -25,10 +26,13 @@ DESCRIPTION = (
     "chart's own Hub image. Downloads msgspec with pip. Touches no cluster."
 )
 
-_CHARTS_IMAGE = r"jupyterhub/k8s-hub(-slim)?$"  # On any registry or mirror.
 _HEADER = "# Written by `kubespawner-reflector install`. Run that again rather than edit this.\n"
 _FIRST = f"Give Helm {VALUES_FILE} BEFORE your own values, so that it replaces no list of yours."
 _LAST = f"Give Helm {VALUES_FILE} AFTER your own values, since an empty key there would erase it."
+_SEVERAL_DOCUMENTS = (
+    "One of your values files has several documents, divided by ---. Helm 3 reads only the first, "
+    "and Helm 4 reads all, so give each a file of its own."
+)
 _OWN_IMAGE = """\
 Your values name the Hub image {image}. If you build that yourself, these
 files are not needed: add the plugin to its requirements, and one entry to hub.extraConfig.
@@ -94,7 +98,11 @@ def _install(arguments: argparse.Namespace) -> None:
         )
     if site.get("enabled") is False:
         raise ConfigError(f"{site.prefix}enabled is false, so these values deploy no Hub.")
-    if (image := site.get("hub.image.name")) and not re.search(_CHARTS_IMAGE, str(image)):
+    in_helm_3 = site._replace(documents=list(site.first_documents))
+    for reading in (site, in_helm_3):
+        require_new_enough_chart(reading)
+        require_usable_config(reading)
+    if image := own_image(site):
         print(_OWN_IMAGE.format(image=image))
 
     wheels = plugin_wheel()
@@ -103,7 +111,7 @@ def _install(arguments: argparse.Namespace) -> None:
             wheels |= more
     objects = list(config_maps(wheels))
     values = helm_values(objects, site)
-    is_last = must_come_last(values, site)
+    is_last = _must_come_last_for_any_helm(values, site, in_helm_3)
     order = _LAST if is_last else _FIRST
     arguments.output_dir.mkdir(parents=True, exist_ok=True)
     wheels_file.write_text(_HEADER + yaml.safe_dump_all(objects, sort_keys=False))
@@ -120,6 +128,15 @@ def _install(arguments: argparse.Namespace) -> None:
         f"  helm upgrade RELEASE {chart} --namespace NAMESPACE \\\n"
         f"    {' '.join(f'-f {_quote(file)}' for file in files)}"
     )
+
+
+def _must_come_last_for_any_helm(ours: Values, site: Site, in_helm_3: Site) -> bool:
+    if merge(*site.documents) == merge(*in_helm_3.documents):
+        return must_come_last(ours, site)
+    if any(site.get(f"hub.{key}") != in_helm_3.get(f"hub.{key}") for key in LISTS):
+        raise ConfigError(f"{_SEVERAL_DOCUMENTS} That decides whether the Hub finds the plugin.")
+    print(_SEVERAL_DOCUMENTS)
+    return must_come_last(ours, site) or must_come_last(ours, in_helm_3)
 
 
 def _quote(path: Path) -> str:

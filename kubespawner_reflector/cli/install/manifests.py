@@ -13,11 +13,11 @@ from typing import Any
 import yaml
 
 from ...errors import ConfigError
+from ..chart_config import ETC
 from ..values import Site, Values, nest
 from . import loader
 
 NAME = "kubespawner-reflector"
-ETC = "/usr/local/etc/jupyterhub"
 LISTS = ("extraVolumes", "extraVolumeMounts")
 # `kubectl apply` copies an object, with its base64, into an annotation of at most 256 KiB.
 PART_BYTES = 190_000

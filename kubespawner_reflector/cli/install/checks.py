@@ -1,0 +1,65 @@
+"""Refuse values with which the plugin would stop the Hub from starting."""
+
+import re
+from importlib.metadata import entry_points
+
+from ... import enable
+from ...errors import ConfigError
+from ..chart_config import config_from_values
+from ..values import Site
+
+#: Its Hub image is the first with all that we require.
+OLDEST_CHART = (3, 3)
+
+_CHARTS_IMAGE = r"jupyterhub/k8s-hub(-slim)?$"  # On any registry or mirror.
+# These need not be installed here for us to know that they hold no KubeSpawner.
+_OTHER_SPAWNERS = re.compile(
+    r"(docker|batch|systemd|sudo|wrap|yarn|fargate|ssh)spawner\.|(docker|systemd|sudo)(-\w+)?$"
+)
+_SETS_CLASS = re.compile(r"^c\.JupyterHub\.spawner_class\s*=\s*[\"']([\w.-]+)[\"']", re.MULTILINE)
+
+
+def own_image(site: Site) -> str | None:
+    image = site.get("hub.image.name")
+    return str(image) if image and not re.search(_CHARTS_IMAGE, str(image)) else None
+
+
+def require_new_enough_chart(site: Site) -> None:
+    if own_image(site):
+        return
+    tag = site.get("hub.image.tag")
+    version = str(tag or site.version)
+    # Of a range, the newest release that it allows. A checkout of the chart calls itself 0.0.1.
+    match = re.fullmatch(r"([=v~^]*)(\d+)\.(\d+|[x*])(\.[\w.*+-]+)?", version.strip())
+    if not match or version.startswith("0.0.1"):
+        return
+    is_any_minor = "^" in match[1] or not match[3].isdecimal()
+    if (int(match[2]), OLDEST_CHART[1] if is_any_minor else int(match[3])) < OLDEST_CHART:
+        what = f"{site.prefix}hub.image.tag" if tag else "The version of Zero to JupyterHub"
+        raise ConfigError(
+            f"{what} is {version}, whose Hub image is too old for the plugin. Upgrade to "
+            f"{'.'.join(map(str, OLDEST_CHART))} or later first."
+        )
+
+
+def require_usable_config(site: Site) -> None:
+    c, unjudged = config_from_values(site)
+    named = site.get("hub.config.JupyterHub.spawner_class")
+    # The chart runs its files, and then its extraConfig by key. Any other mention may be a class.
+    for path in sorted(unjudged, key=lambda path: ("hub.extraConfig." in path, path)):
+        code = re.sub("#.*", "", unjudged[path])
+        if mentions := code.count("spawner_class"):
+            found = _SETS_CLASS.findall(code)
+            named = found[-1] if len(found) == mentions else None
+
+    named = str(named or "").strip()
+    if _OTHER_SPAWNERS.match(named):
+        raise ConfigError(
+            f"Your values set spawner_class to {named!r}. "
+            "The plugin needs KubeSpawner or a subclass."
+        )
+    short_names = {entry.name.lower() for entry in entry_points(group="jupyterhub.spawners")}
+    c.JupyterHub.pop("spawner_class", None)
+    if named.lower() in short_names or named.startswith(("jupyterhub.", "kubespawner.")):
+        c.JupyterHub.spawner_class = named  # any other is only in the Hub's image
+    enable(c)
