@@ -1,5 +1,6 @@
 """What a site installs from a release works outside the checkout."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -30,6 +31,9 @@ def files_of(package):
 
 
 def test_a_hub_spawns_with_each_form_of_the_release(tmp_path, make_hub, kubelet, monkeypatch):
+    place = {"SERVER_URL": "https://example.org", "REPOSITORY": "a/b", "SHA": "c"}
+    for name, value in place.items():
+        monkeypatch.setenv(f"GITHUB_{name}", value)
     python("-m", "build", "--outdir", tmp_path / "dist", ROOT, cwd=tmp_path)
     (wheel,), (sdist,) = (tmp_path.glob(f"dist/*{suffix}") for suffix in (".whl", ".tar.gz"))
 
@@ -39,6 +43,9 @@ def test_a_hub_spawns_with_each_form_of_the_release(tmp_path, make_hub, kubelet,
         installed = {path.name for path in site.iterdir() if not path.suffix}
         assert installed == {"bin", PACKAGE}
         assert (site / "bin/kubespawner-reflector").exists()
+        (about,) = site.glob("*.dist-info/METADATA")
+        links = re.findall(r"\]\((.*?)\)", about.read_text())
+        assert links and all(link.startswith("https://") for link in links)
         if form != "git":  # That has only what is committed.
             assert files_of(site / PACKAGE) == files_of(ROOT / PACKAGE)
 
