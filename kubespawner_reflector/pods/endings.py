@@ -99,7 +99,7 @@ def why_exited(pod: Object, container: Object, events: Events) -> Why:
     if probe := _failed_probe(container, events):
         return Why(Reason.UNRESPONSIVE, joined(detail, probe["message"]))
     if code:
-        return Why(cause_in_output(ended) or Reason.CRASHED, detail)
+        return Why(cause_in_output(container) or Reason.CRASHED, detail)
     # A failed probe ends in SIGTERM and so in 0 as well, and its event may not have reached us.
     has_probe = spec_of(pod, container).keys() & {"livenessProbe", "startupProbe"}
     return Why(Reason.EXITED, detail, own_sentence="Your server exited." if has_probe else "")

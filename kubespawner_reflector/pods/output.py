@@ -18,8 +18,10 @@ NEVER_RAN = ("StartError", "ContainerCannotRun")
 LONGEST_OUTPUT = 2048
 # A server outlives many errors, so only its last words can be what ended it.
 TELLING_LINES = 3
-FIRST_SIGNAL_CODE = 128
+# From here on, a command could not be run, or a signal ended it.
+FIRST_SHELL_CODE = 126
 
+_PATH = re.compile(r"""(^|[\s'"])/\w""")
 _FULL = re.compile(r"No space left on device|Disk quota exceeded|database or disk is full")
 _UNWRITABLE = re.compile(r"Permission denied|Read-only file system|not a writable location")
 _NO_IMPORT = re.compile(r"(ModuleNotFoundError|ImportError|[\w.]*VersionConflict): ")
@@ -27,15 +29,19 @@ _OTHER_ERROR = re.compile(r"(Attribute|Type|Syntax)Error: ")
 _IN_USERS_PACKAGE = re.compile(r'File "[^"]*/\.local/lib/python')
 
 
-def cause_in_output(ended: Object) -> Reason | None:
+def cause_in_output(container: Object) -> Reason | None:
+    ended = last_exit(container)
     lines = [line for line in _output(ended).splitlines() if line.strip()]
-    if not lines or ended["exitCode"] >= FIRST_SIGNAL_CODE:
+    if not lines or ended["exitCode"] >= FIRST_SHELL_CODE:
         return None
     for line in reversed(lines[-TELLING_LINES:]):
-        if _FULL.search(line):
+        is_in_home, names_a_path = "/home/" in line, _PATH.search(line)
+        if _FULL.search(line) and (is_in_home or not names_a_path):
             return Reason.STORAGE_FULL
-        if _UNWRITABLE.search(line) and "/home/" in line:
+        if _UNWRITABLE.search(line) and is_in_home:
             return Reason.HOME_UNWRITABLE
+    if container["name"] != "notebook":  # the others run the site's own programs
+        return None
     is_users = _OTHER_ERROR.match(lines[-1]) and _IN_USERS_PACKAGE.search(_output(ended))
     return Reason.BROKEN_PACKAGE if is_users or _NO_IMPORT.match(lines[-1]) else None
 

@@ -307,6 +307,8 @@ USERS, IMAGES = TRACEBACK.format("/home/jovyan/.local/lib/python3.11"), TRACEBAC
         ("PermissionError: [Errno 13] Permission denied: '/etc/a'", 1, "crash_loop"),
         ("ImportError: a kernel's\nFailed to connect to my Hub", 1, "crash_loop"),
         (f"No space left on device\n{IMAGES}ValueError: port", 1, "crash_loop"),
+        ("OSError: [Errno 28] No space left on device: '/tmp/x'", 1, "crash_loop"),
+        ("sh: /home/jovyan/start: Permission denied", 126, "crash_loop"),
         ("ImportError: a kernel's", 137, "crash_loop"),
     ],
 )
@@ -314,6 +316,12 @@ def test_a_cause_in_a_containers_last_words(output, code, reason):
     why = read_pod(pod(waiting(), last=exited(code, message=output)), NOON).why
     assert why.reason.value == reason
     assert output.splitlines()[-1] not in why.sentence + why.detail
+
+
+def test_a_sites_own_step_is_not_blamed_on_the_users_packages():
+    step = container("setup", waiting(), last=exited(message="ImportError: boto3"))
+    given = pod(waiting("PodInitializing"), "Pending", status={"initContainerStatuses": [step]})
+    assert read_pod(given, NOON).why.reason is Reason.CRASH_LOOP
 
 
 def test_every_failed_containers_output_is_kept():
