@@ -26,6 +26,13 @@ def test_repeats_are_merged_with_a_count():
     )
 
 
+def test_a_repeat_in_vaguer_words_keeps_the_first_cause():
+    kept = record.read(None)
+    for details in ("access denied", "timed out", "timed out"):
+        kept.add(record.Entry(NOW, "failed_to_start", "volume", details))
+    assert [(e.first_details, e.details) for e in kept.history] == [("access denied", "timed out")]
+
+
 def test_only_repeats_in_a_row_are_merged():
     assert len(history_of("died evicted", "stopped stopped", "died evicted")) == 3
 

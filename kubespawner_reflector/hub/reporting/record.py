@@ -27,6 +27,8 @@ class Entry(msgspec.Struct, omit_defaults=True):
     #: How often it has happened, from `first_time` to `time`.
     count: int = 1
     first_time: datetime | None = None
+    #: If they differ. The first words are often the most telling.
+    first_details: str = ""
 
 
 class Record(msgspec.Struct, omit_defaults=True):
@@ -45,6 +47,8 @@ class Record(msgspec.Struct, omit_defaults=True):
         if repeated := self._repeated_by(entry):
             self.history.remove(repeated)
             entry.count, entry.first_time = repeated.count + 1, repeated.first_time or repeated.time
+            first_details = repeated.first_details or repeated.details
+            entry.first_details = "" if first_details == entry.details else first_details
             entry.last_lines = entry.last_lines or repeated.last_lines
         self.history = [entry, *self.history]
         if len(self.history) > ENTRIES:  # so that tries in vain cannot push out what began them
@@ -63,6 +67,7 @@ class Record(msgspec.Struct, omit_defaults=True):
             limit = limit * 3 // 4
             for entry in self.history:
                 entry.details = shortened(entry.details, limit)
+                entry.first_details = shortened(entry.first_details, limit)
                 if len(output := "\n".join(entry.last_lines)) > limit:
                     entry.last_lines = tuple(output[-limit:].split("\n"))
 

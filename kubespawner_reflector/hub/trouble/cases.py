@@ -25,6 +25,7 @@ class Case(NamedTuple):
     details: str
     last_lines: tuple[str, ...] = ()
     repeats: int = 1
+    first_details: str = ""
 
 
 class Group(NamedTuple):

@@ -52,4 +52,5 @@ def cases_since(engine: Any, since: datetime) -> Iterator[Case]:
                     entry.details,
                     entry.last_lines,
                     entry.count,
+                    entry.first_details,
                 )
