@@ -20,6 +20,7 @@ _CLAIM_FAILING = ("ProvisioningFailed", "FailedBinding", "VolumeMismatch", "Clai
 _ABOUT_STORAGE = re.compile(
     r"persistent ?volume|volume (node|zone|binding)|binding volumes|free storage", re.I
 )
+_ABOUT_BOUND_VOLUME = re.compile(r"volume('s)? (node|zone)", re.I)
 _ABOUT_ROOM = re.compile(r"Insufficient |Too many pods")
 _ABOUT_SELECTOR = "didn't match Pod's node affinity/selector"
 
@@ -91,9 +92,10 @@ def _why_claim_waits(pod: Object, events: Events) -> Why | None:
 
 
 def _time_of_other_verdict(pod: Object, events: Events) -> str:
-    """A verdict that is not about storage outdates what was said of a claim before it."""
+    """A verdict that awaits no claim outdates what was said of a claim before it."""
     verdict = condition(pod, "PodScheduled")
-    if not verdict or _ABOUT_STORAGE.search(verdict.get("message", "")):
+    said = verdict.get("message", "")
+    if not verdict or (_ABOUT_STORAGE.search(said) and not _ABOUT_BOUND_VOLUME.search(said)):
         return ""
     of_scheduler = latest([e for e in events if not _is_autoscalers(e)], ("FailedScheduling",))
     return max(when(of_scheduler), (verdict.get("lastTransitionTime") or "")[:19])

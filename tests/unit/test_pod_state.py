@@ -211,6 +211,10 @@ def test_a_claims_news_outranks_an_older_verdict(line, second, reason):
     news = events(line)[0] | about | {"lastTimestamp": f"2026-01-01T11:00:{second:02}Z"}
     assert read_pod(given, NOON, events=[news]).why.reason is reason
 
+    given["status"]["conditions"][0]["message"] = f"1 Insufficient cpu, {ZONE}"
+    if reason is Reason.UNSCHEDULABLE:  # its volume exists, so old complaints are void
+        assert read_pod(given, NOON, events=[news]).why.reason is Reason.SCHEDULING_FAILED
+
 
 def test_what_only_events_can_tell_from_work():
     assert [may_hide_work(p) for p in (BACKING_OFF, HOOK_FAILED)] == [True, True]
