@@ -9,11 +9,15 @@ _READ = {
     *("FailedCreatePodSandBox", "NetworkNotReady"),
     *("Failed", "BackOff", "InspectFailed", "ErrImageNeverPull"),
 }
+# The pod has got past whatever came before these.
+_PROGRESS = ("Scheduled", "Pulled", "Started")
 _QUOTE_OUTPUT = {"Unhealthy", "ProbeWarning", "FailedPostStartHook", "FailedPreStopHook"}
 
 
 def unknown_warning(events: Events) -> str:
     for event in reversed(events):
+        if event.get("reason") in _PROGRESS:
+            break
         is_of_claim = event["involvedObject"].get("kind") == "PersistentVolumeClaim"
         is_known = event.get("reason") in _READ or event.get("reason") in _QUOTE_OUTPUT
         if event.get("type") == "Warning" and not (is_of_claim or is_known):

@@ -172,6 +172,11 @@ def test_a_warning_that_we_do_not_know_is_quoted_and_decides_nothing(given, line
     assert why.detail.endswith(line.partition(" ")[2])
 
 
+def test_a_warning_that_the_pod_has_got_past_is_not_quoted():
+    warnings = [event | {"type": "Warning"} for event in events("FailedToRetrieveImagePullSecret")]
+    assert read_pod(CREATING, NOON, events=warnings + events("Pulled")).warning == ""
+
+
 def test_a_hook_that_runs_again_behind_an_old_exit_is_work():
     started = [events("Started")[0] | {"count": 2}]
     assert (
