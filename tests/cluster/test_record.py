@@ -143,7 +143,8 @@ def test_a_user_and_the_help_desk_learn_why(make_hub, cluster, namespace):
 def test_a_student_is_told_of_memory_and_of_idleness(make_hub, cluster, namespace):
     hub = make_hub(SITE)
     pod = start(hub, cluster, namespace, "ada", mem_limit="1500M")
-    start(hub, cluster, namespace, "bob")
+    for user in ("bob", "busy"):
+        start(hub, cluster, namespace, user)
     set_exited(cluster, pod, 137, "OOMKilled")
     wait_for(lambda: hub.lines("is restarting"), "the crash")
     set_restarted(cluster, pod)
@@ -155,13 +156,16 @@ def test_a_student_is_told_of_memory_and_of_idleness(make_hub, cluster, namespac
     with hub.database() as database:
         for table in ("users", "spawners"):
             database.execute(f"UPDATE {table} SET last_activity = datetime('now', '-3 hours')")
+        unreported = "last_activity = datetime('now', '-3 minutes')"
+        database.execute(f"UPDATE users SET {unreported} WHERE name = 'busy'")
     hub = make_hub(SITE)
     hub.page("bob", "home")  # as someone does who then presses Stop
-    for user in ("ada", "bob"):
+    for user in ("ada", "bob", "busy"):
         hub.stop_server(user)
     idle, earlier = notices(hub.page("ada", "home"))
     assert idle.endswith("it had been idle for 3 hours.") and earlier == crash
     assert story(hub, "ada")[0] == ("stopped", "idle")
+    assert story(hub, "busy") == [("stopped", "stopped")]
     assert notices(hub.page("bob", "home")) == []
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextvars import Context
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timezone
 from logging import WARNING
 
 from ...pods.reasons import CRASHES, Reason, Why
@@ -23,8 +23,9 @@ _VERBS = {
     "failed_to_start": "failed to start",
 }
 _RESTARTED = "It was restarted, which ended all that was running in it."
-# Whoever presses Stop has just been active on the Hub, which notes that within 30 s.
-SHORTEST_IDLE = timedelta(minutes=1)
+# The Hub hears of activity from the proxy at its own interval, and from a server at this one.
+REPORT_SECONDS = 300
+MARGIN_SECONDS = 30
 
 
 class Journal:
@@ -69,7 +70,11 @@ class Journal:
         rows = self._spawner.orm_spawner, getattr(self._spawner.user, "orm_user", None)
         of_server, of_user = (database.time_in(row, "last_activity") for row in rows)
         now = notices.utc_now()
-        if not (of_server and of_user) or now - max(of_server, of_user) < SHORTEST_IDLE:
+        if not (of_server and of_user):
+            return None
+        # Whoever presses Stop has just been active on the Hub, so the user's time tells.
+        may_lag = min(view.activity_interval(self._spawner) or REPORT_SECONDS, REPORT_SECONDS)
+        if (now - max(of_server, of_user)).total_seconds() < may_lag + MARGIN_SECONDS:
             return None
         length = notices.in_words(now - of_server)
         told = (

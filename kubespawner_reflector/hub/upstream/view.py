@@ -127,6 +127,11 @@ def hub_setting(spawner: Spawner, name: str) -> Any:
     return settings.get(name) if type(settings) is dict else None
 
 
+def activity_interval(spawner: Any) -> int:
+    """As configured, since PacedProxy sets the Hub's own to 0. That also stands for its default."""
+    return int(spawner.config.get("JupyterHub", {}).get("last_activity_interval", 0))
+
+
 async def update_route(spawner: Any) -> None:
     """Otherwise the proxy keeps the old address until the Hub next checks all its routes."""
     await spawner.user.settings["proxy"].add_user(spawner.user, spawner.name)
