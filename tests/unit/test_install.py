@@ -274,6 +274,7 @@ def test_values_that_would_stop_the_hub_are_refused(install, config, words):
         with_class("kubespawner-reflector", a="# c.JupyterHub.spawner_class = 'simple'"),
         {"hub": {"config": {"JupyterHub": {"proxy_class": "traefik_file"}}}},
         {"hub": {"image": {"name": "example.org/our-hub", "tag": "1.0.0"}}},
+        {"hub": {"image": {"name": "example.org/jupyterhub/k8s-hub", "tag": "1.4.0"}}},
     ],
 )
 def test_values_that_may_work_are_accepted(install, config):

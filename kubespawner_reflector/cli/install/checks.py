@@ -12,6 +12,7 @@ from ..values import Site
 OLDEST_CHART = (3, 3)
 
 _CHARTS_IMAGE = r"jupyterhub/k8s-hub(-slim)?$"  # On any registry or mirror.
+_PUBLISHED_AT = ("quay.io/jupyterhub/", "docker.io/jupyterhub/", "jupyterhub/")
 # These need not be installed here for us to know that they hold no KubeSpawner.
 _OTHER_SPAWNERS = re.compile(
     r"(docker|batch|systemd|sudo|wrap|yarn|fargate|ssh)spawner\.|(docker|systemd|sudo)(-\w+)?$"
@@ -25,9 +26,10 @@ def own_image(site: Site) -> str | None:
 
 
 def require_new_enough_chart(site: Site) -> None:
-    if own_image(site):
+    tag, image = site.get("hub.image.tag"), site.get("hub.image.name")
+    may_have_own_tags = image and not str(image).startswith(_PUBLISHED_AT)
+    if own_image(site) or (tag and may_have_own_tags):
         return
-    tag = site.get("hub.image.tag")
     version = str(tag or site.version)
     # Of a range, the newest release that it allows. A checkout of the chart calls itself 0.0.1.
     match = re.fullmatch(r"([=v~^]*)(\d+)\.(\d+|[x*])(\.[\w.*+-]+)?", version.strip())
