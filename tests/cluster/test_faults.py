@@ -46,6 +46,17 @@ async def test_a_long_outage_takes_one_warning_and_no_relist(
     assert not any(record.exc_info for record in caplog.records)
 
 
+async def test_quiet_events_are_fresh_again_after_one_failed_probe(
+    start_reflector, proxy, monkeypatch
+):
+    monkeypatch.setattr("kubespawner_reflector.watch.loop.DOUBTED_WATCH_SECONDS", 2)
+    events = await start_reflector(ResumingEventReflector)
+    refused = proxy.inject(Respond(503), verb="probe", times=1)
+    proxy.cut_watches()
+    await until(lambda: refused.hits and not events.is_fresh)
+    await until(lambda: events.is_fresh, timeout=12)
+
+
 async def test_someone_waiting_cuts_the_backoff_short(start_reflector, proxy, cluster, namespace):
     reflector = await start_reflector(backoff_initial_seconds=0.01, backoff_max_seconds=9999)
     for _ in range(20):
