@@ -21,6 +21,12 @@ def spec_of(pod: Object, container: Object) -> Object:
     return next((each for each in containers_of(pod) if each["name"] == container["name"]), {})
 
 
+def statuses_of(pod: Object) -> list[Object]:
+    """Of all its containers, the init containers first."""
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
 def claims_of(pod: Object) -> list[str]:
     names = []
     for volume in pod.get("spec", {}).get("volumes", ()):

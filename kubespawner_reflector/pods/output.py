@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 
 from ..watch import Object, printable
-from .fields import last_exit
+from .fields import last_exit, statuses_of
 from .reasons import Reason
 from .text import LONGEST_EVIDENCE, without_secrets
 
@@ -48,11 +48,8 @@ def cause_in_output(container: Object) -> Reason | None:
 
 def last_lines(pod: Object) -> tuple[str, ...]:
     """Of each container that has failed, with its name unless it is the notebook."""
-    status, lines = pod.get("status", {}), []
-    for container in (
-        *status.get("initContainerStatuses", ()),
-        *status.get("containerStatuses", ()),
-    ):
+    lines = []
+    for container in statuses_of(pod):
         if output := _output(last_exit(container)):
             prefix = "" if container["name"] == "notebook" else f"[{container['name']}] "
             hidden = without_secrets(output, pod)[-LONGEST_EVIDENCE:]

@@ -10,7 +10,17 @@ import re
 
 from ..watch import Object
 from .endings import why_exited, why_killed, will_restart
-from .fields import Events, condition, joined, last_exit, latest, spec_of, state_of, words
+from .fields import (
+    Events,
+    condition,
+    joined,
+    last_exit,
+    latest,
+    spec_of,
+    state_of,
+    statuses_of,
+    words,
+)
 from .reasons import KNOWN_CRASHES, LIMITED_BY, Reason, Why
 
 _PULL_TROUBLE = ("ErrImagePull", "ImagePullBackOff")
@@ -57,12 +67,10 @@ def has_sandbox(pod: Object, events: Events) -> bool:
 
 def may_hide_work(pod: Object) -> bool:
     """Whether, without events, a retry that is under way would look like trouble."""
-    status = pod.get("status", {})
     return any(
         state_of(container, "waiting").get("reason") in _PULL_TROUBLE
         or (last_exit(container) and _has_hook(pod, container))
-        for kind in ("initContainerStatuses", "containerStatuses")
-        for container in status.get(kind, ())
+        for container in statuses_of(pod)
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ..watch import Object
 from .endings import why_ended, why_exited, why_killed, why_removed, will_restart, with_evictor
-from .fields import Events, condition, joined, last_exit, seconds, spec_of, state_of
+from .fields import Events, condition, joined, last_exit, seconds, spec_of, state_of, statuses_of
 from .output import last_lines
 from .reasons import Reason, Why
 from .scheduling import awaited_claims, why_unscheduled
@@ -183,7 +183,7 @@ def _kubelets_grace_ends(pod: Object) -> float:
     status = pod.get("status", {})
     if not (status.get("reason") or condition(pod, "DisruptionTarget").get("status") == "True"):
         return 0
-    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    containers = statuses_of(pod)
     times = [seconds(t) for c in status.get("conditions", ()) if (t := c.get("lastTransitionTime"))]
     if not (times and any("running" in container.get("state", {}) for container in containers)):
         return 0
