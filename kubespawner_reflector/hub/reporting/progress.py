@@ -37,10 +37,12 @@ async def with_plain_lines(
             patience = LOOK_SECONDS
             if timeline := journal.timeline:
                 lines, told = timeline.lines[told:], len(timeline.lines)
-                if timeline.current and timeline.current != (lines[-1] if lines else visible):
+                visible = lines[-1] if lines else visible
+                if timeline.current and timeline.current != visible:
                     lines.append(timeline.current)
-                for visible in lines:
-                    yield {"progress": percent, "message": visible}
+                    visible = timeline.current
+                for line in lines:
+                    yield {"progress": percent, "message": line}
     finally:
         if next_step and next_step.cancel():
             await asyncio.wait([next_step])
