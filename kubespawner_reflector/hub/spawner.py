@@ -109,6 +109,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         require_compatible_kubespawner()
         super().__init__(*args, **kwargs)
+        self.__pool = shared(pool.Pool)
         self.__journal = Journal(self)
         self.__server = Server(self, view.names_of(self), self.__journal.hear)
         self.__deletions = Deletions(self.__server)
@@ -150,7 +151,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         scope = self.__scopes.get(kind)
         if scope == "cluster":
             return kind, None
-        if scope == "namespace" or kind in shared(pool.Pool).narrowed:
+        if scope == "namespace" or kind in self.__pool.narrowed:
             return kind, self.namespace
         return super()._get_reflector_key(kind)
 
@@ -159,10 +160,8 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
     ) -> Any:
         if kind not in self.__scopes:  # a site's own kind
             return await super()._start_reflector(kind, reflector_class, replace, **kwargs)
-        spawn, working = (
-            self.__active_spawn(),
-            shared(pool.Pool).working(self._get_reflector_key(kind)),
-        )
+        spawn = self.__active_spawn()
+        working = self.__pool.working(self._get_reflector_key(kind))
         if working and not (spawn or replace):
             return working
         was_running = cache_of(self.__server, kind)
@@ -351,7 +350,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         self.__notice_what_the_hub_does()
         # A Hub that starts polls every server. Waiting any deeper than here would leave so many
         # frames that the garbage collector stalls the loop.
-        member = None if server.pod else shared(pool.Pool).get(self._get_reflector_key("pods"))
+        member = None if server.pod else self.__pool.get(self._get_reflector_key("pods"))
         if member and not server.has_user_waiting and (first_list := member.first_list()):
             await first_list
         return await poll(server, super().poll)

@@ -6,7 +6,7 @@ from ...kinds import in_order
 from ...pods.endings import ABOUT_ENDINGS
 from ...pods.state import PodState
 from ...runtime import shared
-from ...watch import Engine
+from ...watch import Engine, Object
 from ..pool import Pool, reflectors
 from ..upstream import view
 from .server import Server
@@ -33,13 +33,16 @@ async def started_pod_cache(server: Server) -> Engine:
     return engine
 
 
-def look_at_pod(server: Server, pods: Engine) -> PodState | None:
-    """Show the server its cached pod, if there is one. It is decoded only if that could be news."""
+def look_at_pod(server: Server, pods: Engine, decoded: Object | None = None) -> PodState | None:
+    """Show the server its cached pod, if there is one. It is decoded only if that could be news.
+
+    `decoded` is that pod, if the caller has just read it.
+    """
     key = server.key
     if (version := pods.version(key)) is None:
         return None
     if not server.is_current(version):
-        server.pod_seen(pods.objects[key])
+        server.pod_seen(decoded or pods.objects[key])
     return server.pod
 
 

@@ -44,9 +44,10 @@ StockPoll = Callable[[], Awaitable[int | None]]
 
 async def poll(server: Server, stock_poll: StockPoll) -> int | None:
     pods = await started_pod_cache(server)
-    pod = look_at_pod(server, pods)
-    if pod and not _has_stopped(server, pod):
-        return await _poll_live_pod(server, pods, pod, stock_poll)
+    body = pods.objects.get(server.key)
+    pod = look_at_pod(server, pods, body)
+    if body and pod and not _has_stopped(server, pod):
+        return await _poll_live_pod(server, pods, pod, body, stock_poll)
     with shared(Pool).creations.listen(server.key) as respawn:
         status = await _poll_if_ended(server, pods, respawn, stock_poll)
         return None if respawn.heard else status  # or the Hub would stop the new server
@@ -61,9 +62,8 @@ def _has_stopped(server: Server, pod: PodState) -> bool:
 
 
 async def _poll_live_pod(
-    server: Server, pods: Engine, pod: PodState, stock_poll: StockPoll
+    server: Server, pods: Engine, pod: PodState, body: Object, stock_poll: StockPoll
 ) -> int | None:
-    body = pods.objects[server.key]
     if _would_stock_misread(pod, body) or not await address.may_be_saved(server, pods, pod):
         return None
     # KubeSpawner reads the cache only after `_start_watching_pods`, which a site may have made
