@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Protocol
+from weakref import WeakSet
 
 from .packer import Entry
 
@@ -30,7 +31,8 @@ class Room:
     """What the running stores of one kind take together."""
 
     def __init__(self, pinned: Counter[str] | None = None) -> None:
-        self.stores: set[Capped] = set()
+        # Weak, or the store of each list would stay until the next full garbage collection.
+        self.stores: WeakSet[Capped] = WeakSet()
         self.used = 0
         #: Subjects whose entries do not make way for those of others.
         self.pinned: Counter[str] = Counter() if pinned is None else pinned

@@ -88,8 +88,7 @@ class Subscription:
 
 
 class Changes:
-    def __init__(self, decode: Decode) -> None:
-        self._decode = decode
+    def __init__(self) -> None:
         self._subscriptions: set[Subscription] = set()
         self._listeners = Listeners()
         self.listen = self._listeners.listen
@@ -99,8 +98,8 @@ class Changes:
     def has_subscribers(self) -> bool:
         return bool(self._subscriptions)
 
-    def subscribe(self) -> Subscription:
-        subscription = Subscription(self._decode, self._subscriptions.discard)
+    def subscribe(self, decode: Decode) -> Subscription:
+        subscription = Subscription(decode, self._subscriptions.discard)
         self._subscriptions.add(subscription)
         return subscription
 

@@ -63,7 +63,7 @@ async def test_many_waiters_wake_in_batches():
 async def test_a_reused_name_is_a_deletion_and_an_addition():
     feed = (store := Store(Packer())).changes
     put(store, item("a", uid="first"))
-    with feed.subscribe() as subscription:
+    with feed.subscribe(store.decode) as subscription:
         put(store, item("a", 2, uid="second"))
         seen = [await anext(subscription) for _ in range(2)]
     assert [(c.type, c.object["metadata"]["uid"]) for c in seen] == [
@@ -78,7 +78,7 @@ async def test_a_slow_subscriber_holds_little_and_still_ends_up_right(seed, monk
     monkeypatch.setattr(changes, "BACKLOG", 10)
     rng, mirror = random.Random(seed), {}
     feed = (store := Store(Packer())).changes
-    subscription = feed.subscribe()
+    subscription = feed.subscribe(store.decode)
 
     def backlog():
         return len(subscription._queue) + len(subscription._merged)
