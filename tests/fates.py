@@ -38,6 +38,7 @@ FAILED_STARTS = {
     "post_start_exit_0": Failure("hook_failed", "postStart hook", waits=False),
     "failing_init_with_sidecar": Failure("crashed", r"setup.*\b3\b", waits=False),
     "failing_init": Failure("crash_loop", r"setup.*\b3\b"),
+    "full_storage": Failure("storage_full", "its storage is full"),
     "bad_command": Failure("crash_loop", r"\b128\b"),
     "failing_post_start": Failure("hook_failed", "postStart hook"),
     "rejected": Failure("rejected", "cpu", waits=False),
@@ -56,7 +57,12 @@ DEATHS = {
     "evicted_for_storage_exit_0": "evicted",
     "node_lost": "node_lost",
 }
-RESTARTS = {"crash": "crashed", "out_of_memory": "out_of_memory", "node_reboot": "node_lost"}
+RESTARTS = {
+    "crash": "crashed",
+    "failed_liveness": "unresponsive",
+    "out_of_memory": "out_of_memory",
+    "node_reboot": "node_lost",
+}
 
 # Zero to JupyterHub's defaults, except that no periodic poll or check of the routes ever comes.
 CONFIG = """\

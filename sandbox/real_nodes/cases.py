@@ -69,6 +69,8 @@ def _with_home(until: str, claim: str | None) -> Case:
 
 
 TOO_BIG = {"resources": {"requests": {"cpu": "10000"}}}
+_HEALTHY = {"command": ["test", "!", "-e", "/tmp/sick"]}
+_LIVENESS = {"livenessProbe": {"exec": _HEALTHY, "periodSeconds": 2, "timeoutSeconds": 10}}
 
 FAILED_STARTS = {
     "invalid_image": Case("InvalidImageName", {"image": "Not An Image"}),
@@ -106,6 +108,10 @@ FAILED_STARTS = {
     "failing_init": Case(
         "setup=waiting:CrashLoopBackOff,restarts:2",
         spec={"initContainers": [{"name": "setup", **shell("exit 3")}]},
+    ),
+    "full_storage": Case(
+        "setup=waiting:CrashLoopBackOff",
+        spec={"initContainers": [{"name": "setup", **shell("echo thesis > /dev/full")}]},
     ),
     "bad_command": Case("BackOff,restarts:2", {"command": ["no-such-command"]}),
     "failing_post_start": Case(
@@ -147,6 +153,11 @@ GOOD_STARTS = {
     "out_of_memory": Case(
         r"restarts:1\S* Ready",
         server(f"{FIRST_TIME} exec tail /dev/zero") | {"resources": {"limits": {"memory": "32Mi"}}},
+        action="cue",
+    ),
+    "failed_liveness": Case(
+        r"restarts:1\S* Ready",
+        server(f"{FIRST_TIME} touch /tmp/sick", exit_code_on_stop=0) | _LIVENESS,
         action="cue",
     ),
     "crash_loop": Case("BackOff,restarts:3", server("sleep 2; exit 1"), action="cue"),

@@ -106,7 +106,10 @@ class Cluster(Service):
 
     def create_pod(self, name: str) -> None:
         self.create_claim(name)
-        self.client.create(objects.pod(self.namespace, pod_name(name)) | {"spec": self.spec(name)})
+        spec = self.spec(name)
+        for container in spec["initContainers"] + spec["containers"]:  # as the plugin would
+            container["terminationMessagePolicy"] = "FallbackToLogsOnError"
+        self.client.create(objects.pod(self.namespace, pod_name(name)) | {"spec": spec})
 
     def pod(self, name: str) -> Object | None:
         return self.client.pod(self.namespace, pod_name(name))

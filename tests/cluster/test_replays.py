@@ -142,7 +142,7 @@ def test_what_recovers_or_was_asked_for_is_no_death(hub, start, stubs):
     replays, grown = start(*RESTARTS, "resized", "node_not_ready", "normal"), hub.counts()
     first_ip = replays["node_reboot"].ip
     for case in RESTARTS:
-        replays[case].play(until="terminated")
+        replays[case].play(until="terminated|restarts:1")
         hub.check_restart(case)
     replays["node_not_ready"].play(until="NodeNotReady")
     hub.wait_until_said("node_not_ready", "is not ready")
