@@ -11,7 +11,7 @@ import pytest
 from sandbox import objects
 from sandbox.client import write_kubeconfig
 from sandbox.hub import Hub
-from sandbox.pod_status import bind, set_running
+from sandbox.pod_status import bind, patch_status, set_running
 from sandbox.processes import free_port
 from sandbox.service import wait_for
 from sandbox.user_server import StubServers
@@ -53,6 +53,18 @@ def start(hub, cluster, namespace, user, **options):
     pod = set_running(cluster, bind(cluster, pod_of(cluster, namespace, user)))
     hub.wait_ready(user)
     return pod
+
+
+def show_notebook(cluster, pod, state, last=None):
+    notebook = {"name": "notebook", "image": "i", "imageID": "", "ready": False, "restartCount": 0}
+    statuses = [notebook | {"state": state, "lastState": last or {}}]
+    patch_status(cluster, pod, podIP="127.0.0.1", containerStatuses=statuses)
+
+
+def post_event(cluster, pod, reason, message="", **fields):
+    event = objects.event(pod, message or reason, reason=reason, **fields)
+    event["involvedObject"]["fieldPath"] = "spec.containers{notebook}"
+    return cluster.create(event)
 
 
 def fill_quota(cluster, namespace, pods):

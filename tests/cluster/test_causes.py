@@ -11,25 +11,13 @@ from sandbox.pod_status import patch_status
 from sandbox.replay import Replay
 from sandbox.service import wait_for
 
-from .real_hub import ChartHub, pod_of
+from .real_hub import ChartHub, pod_of, post_event, show_notebook
 
 PODS = {"verb": "create", "resource": "pods"}
 
 
 def refusal(code, message):
     return Respond(code, {"kind": "Status", "code": code, "message": message})
-
-
-def show(cluster, pod, state, last=None):
-    notebook = {"name": "notebook", "image": "i", "imageID": "", "ready": False, "restartCount": 0}
-    statuses = [notebook | {"state": state, "lastState": last or {}}]
-    patch_status(cluster, pod, podIP="127.0.0.1", containerStatuses=statuses)
-
-
-def post(cluster, pod, reason, message=""):
-    event = objects.event(pod, message or reason, reason=reason)
-    event["involvedObject"]["fieldPath"] = "spec.containers{notebook}"
-    return cluster.create(event)
 
 
 def test_it_is_an_outage_only_if_the_api_server_is_away(make_hub, proxy, cluster, kubelet):
@@ -95,18 +83,18 @@ def test_no_limit_ends_a_spawn_while_the_node_works_on_it(make_hub, cluster, nam
         hub.begin(user, lifecycle_hooks=hook)
     pods = {user: bind(cluster, pod_of(cluster, namespace, user)) for user in users}
 
-    pulling = post(cluster, pods["download"], "Pulling")
-    post(cluster, pods["download"], "Failed", "503 Service Unavailable")
-    show(cluster, pods["download"], {"waiting": {"reason": "ImagePullBackOff"}})
+    pulling = post_event(cluster, pods["download"], "Pulling")
+    post_event(cluster, pods["download"], "Failed", "503 Service Unavailable")
+    show_notebook(cluster, pods["download"], {"waiting": {"reason": "ImagePullBackOff"}})
     again = {"count": 2, "lastTimestamp": objects.now()}
     cluster.patch(objects.object_path(pulling), again)
-    post(cluster, pods["hook"], "FailedPostStartHook")
+    post_event(cluster, pods["hook"], "FailedPostStartHook")
     killed = {"terminated": {"exitCode": 143}}
-    show(cluster, pods["hook"], {"waiting": {"reason": "PostStartHookError"}}, killed)
-    post(cluster, pods["hook"], "Started")
+    show_notebook(cluster, pods["hook"], {"waiting": {"reason": "PostStartHookError"}}, killed)
+    post_event(cluster, pods["hook"], "Started")
 
     # This one's trouble began last, so by its end the others' limits have passed as well.
-    show(cluster, pods["stuck"], {"waiting": {"reason": "ImagePullBackOff"}})
+    show_notebook(cluster, pods["stuck"], {"waiting": {"reason": "ImagePullBackOff"}})
     assert "could not be downloaded" in hub.failure("stuck")
     for user in users[:2]:
         set_running(cluster, pods[user])
@@ -131,16 +119,16 @@ def test_the_progress_page_says_what_holds_now(make_hub, cluster, namespace):
     full = {"type": "PodScheduled", "status": "False", "message": "1 Insufficient cpu."}
     patch_status(cluster, pod, conditions=[full | {"lastTransitionTime": "2100-01-01T00:00:00Z"}])
     read_until("Waiting for a machine with room")
-    post(cluster, pod, "TriggeredScaleUp")
+    post_event(cluster, pod, "TriggeredScaleUp")
     read_until("A new machine is starting")
     bind(cluster, pod)
     for _ in range(2):
-        show(cluster, pod, {"terminated": {"exitCode": 1}})
+        show_notebook(cluster, pod, {"terminated": {"exitCode": 1}})
         read_until("has crashed. Trying again")
-        post(cluster, pod, "BackOff", "the kubelet's own words")
+        post_event(cluster, pod, "BackOff", "the kubelet's own words")
         read_until("the kubelet's own words")
         read_until("has crashed. Trying again")
-        show(cluster, pod, {"running": {}})
+        show_notebook(cluster, pod, {"running": {}})
         read_until("Running start-up steps")
     set_running(cluster, pod)
     read_until("Server ready")
@@ -165,8 +153,8 @@ def test_no_secret_reaches_the_page_or_the_log(make_hub, proxy, cluster, namespa
     hub.begin("ada", **options)
     steps, pod = hub.progress("ada"), bind(cluster, pod_of(cluster, namespace, "ada"))
     next(steps)
-    post(cluster, pod, "Failed", quoting)
-    show(
+    post_event(cluster, pod, "Failed", quoting)
+    show_notebook(
         cluster, pod, {"terminated": {"exitCode": 128, "reason": "StartError", "message": quoting}}
     )
     page = json.dumps(list(steps))
