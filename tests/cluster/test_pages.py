@@ -74,6 +74,11 @@ def test_a_notice_and_the_record_fit_their_pages(make_hub, browser, cluster, nam
     expect(admin.locator("td").get_by_text("the cause").first).to_be_visible()
     assert overflow(admin) <= 0
     assert admin.locator("td").get_by_text("the cause").first.bounding_box()["width"] > 250
+    # JupyterHub's own table is wider than a phone, and the record must add nothing to that.
+    admin.set_viewport_size(PHONE)
+    with_record = overflow(admin)
+    admin.locator("tr tr", has_text="the cause").first.evaluate("row => row.remove()")
+    assert with_record <= overflow(admin)
 
 
 def test_on_call_finds_the_bad_node(make_hub, browser, cluster, namespace):
