@@ -13,7 +13,7 @@ from ..real_hub import RealHub
 from ..report import Figures, Report, Row, number, percent, progress, seconds, side_by_side
 from ..usage import cpu_shares
 
-SERVERS, WAITING, DEATHS = 500, 200, 120
+SERVERS, WAITING, NAMESPACES, DEATHS = 500, 200, 40, 120
 SECONDS = 30
 CONFIG = """\
 c.JupyterHub.concurrent_spawn_limit = 0
@@ -21,6 +21,8 @@ c.KubeSpawner.pvc_name_template = "claim-{username}"
 claim = {"claimName": "claim-{username}"}
 c.KubeSpawner.volumes = [{"name": "home", "persistentVolumeClaim": claim}]
 """
+USER_NAMESPACES = "c.KubeSpawner.enable_user_namespaces = True\n"
+CLAIMS = "/api/v1/persistentvolumeclaims"
 COMPLAINT = "failed to provision volume with StorageClass: rpc error: quota exceeded " * 4
 
 ROWS: list[Row] = [
@@ -29,6 +31,8 @@ ROWS: list[Row] = [
     (f"{WAITING} spawns wait on failing claims: longest stall", "stall", seconds),
     ("Hub CPU meanwhile, of one core", "cpu", percent),
     ("Lists of events in a minute", "lists", number),
+    (f"{NAMESPACES} wait, each in its user's namespace: longest stall", "apart_stall", seconds),
+    ("Lists of events in a minute", "apart_lists", number),
 ]
 
 
@@ -36,7 +40,12 @@ def run(pods: int, length: float) -> Report:
     with Cluster(SERVERS, namespaces=1) as cluster, RealHub(cluster) as hub:
         hub.reset(PLUGIN, CONFIG)
         hub.start_again()
-        results = {PLUGIN: _end_notebooks(hub, cluster) | _wait(hub, cluster, SECONDS * length)}
+        figures = _end_notebooks(hub, cluster) | _wait(hub, cluster, WAITING, SECONDS * length)
+    with Cluster(SERVERS, namespaces=1) as cluster, RealHub(cluster) as hub:
+        hub.reset(PLUGIN, CONFIG + USER_NAMESPACES)
+        hub.start_again()
+        apart = _wait(hub, cluster, NAMESPACES, SECONDS * length)
+    results = {PLUGIN: figures | {f"apart_{name}": value for name, value in apart.items()}}
     return Report("crowd", [side_by_side(ROWS, results)], results, cluster.setting)
 
 
@@ -57,18 +66,17 @@ def _end_notebooks(hub: RealHub, cluster: Cluster) -> Figures:
     return {"rate": rate, "death_stall": hub.longest_stall(since=log_length)}
 
 
-def _wait(hub: RealHub, cluster: Cluster, duration: float) -> Figures:
-    progress(f"  {WAITING} spawns")
-    claims = f"/api/v1/namespaces/{hub.servers[0].namespace}/persistentvolumeclaims"
-    for index in range(WAITING):
+def _wait(hub: RealHub, cluster: Cluster, spawns: int, duration: float) -> Figures:
+    progress(f"  {spawns} spawns")
+    for index in range(spawns):
         hub.spawn(f"student{index}")
-    wait_for(lambda: len(cluster.client.get(claims)["items"]) == WAITING, "the claims")
-    for claim in cluster.client.get(claims)["items"]:
+    wait_for(lambda: len(cluster.client.get(CLAIMS)["items"]) == spawns, "the claims")
+    for claim in cluster.client.get(CLAIMS)["items"]:
         claim["kind"] = "PersistentVolumeClaim"
         for reason in ("ExternalProvisioning", "Provisioning", "ProvisioningFailed"):
             cluster.client.create(objects.event(claim, COMPLAINT, reason=reason))
     began, log_length = time.time(), len(hub.log())
-    wait_for(lambda: f'{{reason="storage"}} {WAITING}' in hub.metrics(), "all to know why")
+    wait_for(lambda: f'{{reason="storage"}} {spawns}' in hub.metrics(), "all to know why")
     figures = cpu_shares({"cpu": hub.pid}, duration)
     lists = [r for r in cluster.audit.between(began) if (r.verb, r.resource) == ("list", "events")]
     per_minute = len(lists) * 60 / (time.time() - began)
