@@ -9,6 +9,7 @@ from ..watch import Object
 from .fields import Events, condition, joined, last_exit, latest, spec_of, state_of, when, words
 from .output import NEVER_RAN, cause_in_output
 from .reasons import Reason, Why
+from .sizes import in_plain_units
 
 _POD_REASONS = {
     "Evicted": Reason.EVICTED,
@@ -86,7 +87,7 @@ def why_exited(pod: Object, container: Object, events: Events) -> Why:
     # With cgroup v1, any exit is "OOMKilled" once a child, such as a kernel, was killed for memory.
     if word == "OOMKilled" and code == KILLED:
         limit = spec_of(pod, container).get("resources", {}).get("limits", {}).get("memory", "")
-        return Why(Reason.OUT_OF_MEMORY, f"{detail} (OOMKilled)", _in_plain_units(limit))
+        return Why(Reason.OUT_OF_MEMORY, f"{detail} (OOMKilled)", in_plain_units(limit))
     if word and word != "OOMKilled":
         detail += f" ({word})"
     if word in NEVER_RAN and ended.get("message"):
@@ -121,18 +122,3 @@ def will_restart(pod: Object, container: Object) -> bool:
             return True
     policy = spec.get("restartPolicy") or pod.get("spec", {}).get("restartPolicy")
     return policy != "Never" and not (policy == "OnFailure" and code == 0)
-
-
-def _in_plain_units(quantity: str) -> str:
-    """KubeSpawner gives a limit in bytes, and the API server may store 1500 MiB as 1572864k."""
-    match = re.fullmatch(r"([\d.]+)(?:([kKMGT])(i?))?", quantity)
-    if not match:
-        return quantity
-    power = " KMGT".index((match[2] or " ").upper())
-    size = float(match[1]) * (1024 if match[3] else 1000) ** power
-    units = {"GiB": 2**30, "GB": 10**9, "MiB": 2**20, "MB": 10**6}
-    for name, unit in units.items():  # first, as someone would have typed it
-        if size >= unit and size % (unit // 2 if name == "GiB" else unit) == 0:
-            return f"{size / unit:g} {name}"
-    name = "GiB" if size >= units["GiB"] else "MiB"
-    return f"{size / units[name]:.4g} {name}"

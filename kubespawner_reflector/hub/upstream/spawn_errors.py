@@ -54,17 +54,29 @@ def why_raised(error: BaseException | None) -> Why | None:
 
 def why_site_raised(error: BaseException) -> Why:
     """Only words that were written for the user are quoted. The Hub's log has the rest."""
-    said = getattr(error, "jupyterhub_message", "")
-    is_refusal = bool(said)
-    if isinstance(error, HTTPError) and not said:
-        # JupyterHub 6's SpawnException has a `message`, and then its str() is only for the log.
-        message = getattr(error, "message", "")
-        said = message or str(error).partition(" (")[2].removesuffix(")") or str(error)
-        is_refusal = bool(message) or error.status_code < 500
-    said = safe_text(str(said), limit=LONGEST_FOR_USER)
-    if is_refusal:
+    said = safe_text(_words_for_user(error), limit=LONGEST_FOR_USER)
+    if _is_refusal(error):
         return Why(Reason.REFUSED, said, own_sentence=said)
     return Why(Reason.HUB_ERROR, said or type(error).__name__)
+
+
+def _is_refusal(error: BaseException) -> bool:
+    return bool(_own_message(error)) or (isinstance(error, HTTPError) and error.status_code < 500)
+
+
+def _own_message(error: BaseException) -> str:
+    """JupyterHub 6's SpawnException has a `message`, and then its str() is only for the log."""
+    of_spawn_exception = getattr(error, "message", "") if isinstance(error, HTTPError) else ""
+    return str(getattr(error, "jupyterhub_message", "") or of_spawn_exception or "")
+
+
+def _words_for_user(error: BaseException) -> str:
+    if message := _own_message(error):
+        return message
+    if isinstance(error, HTTPError):  # such as "HTTP 422: Unprocessable Entity (the words)"
+        _, _, words = str(error).partition(" (")
+        return words.removesuffix(")") or str(error)
+    return ""
 
 
 def is_hubs_timeout(error: BaseException) -> bool:
