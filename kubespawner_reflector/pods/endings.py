@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from ..watch import Object
-from .fields import Events, condition, joined, last_exit, latest, spec_of, state_of, when, words
+from ..watch import Object, when
+from .fields import Events, condition, joined, last_exit, latest, spec_of, state_of, words
 from .output import NEVER_RAN, cause_in_output
 from .reasons import Reason, Why
 from .sizes import in_plain_units

@@ -62,12 +62,6 @@ def seconds(timestamp: str) -> float:
     return datetime.fromisoformat(timestamp.replace("Z", "+00:00")).timestamp()
 
 
-def when(event: Object) -> str:
-    """The second in which it last occurred. Such times, and a pod's, compare as text."""
-    last_in_series = event.get("series", {}).get("lastObservedTime")
-    return (last_in_series or event.get("lastTimestamp") or event.get("eventTime") or "")[:19]
-
-
 def joined(*texts: str) -> str:
     """Several pieces of evidence, less any that an earlier one quotes."""
     whole = ""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from ..watch import Object
-from .fields import Events, claims_of, condition, joined, latest, when, words
+from ..watch import Object, when
+from .fields import Events, claims_of, condition, joined, latest, words
 from .reasons import Reason, Why
 
 # From the cluster autoscaler and from Karpenter.

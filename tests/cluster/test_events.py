@@ -65,6 +65,16 @@ async def test_a_read_decodes_only_that_pods_events_in_time_order(
     assert len(decoded) == 2
 
 
+async def test_a_series_takes_its_place_by_when_it_last_occurred(make_spawner, cluster, namespace):
+    spawner = make_spawner()
+    pod = objects.pod(namespace, spawner.pod_name)
+    series = {"count": 2, "lastObservedTime": "2026-01-01T00:00:03.000000Z"}
+    post(cluster, pod, "repeated", lastTimestamp="2026-01-01T00:00:01Z", series=series)
+    post(cluster, pod, "once", lastTimestamp="2026-01-01T00:00:02Z")
+    await spawner._start_watching_events()
+    assert messages(spawner.events) == ["once", "repeated"]
+
+
 async def test_incomplete_and_repeated_events_show_once(make_spawner, cluster, namespace):
     post(cluster, objects.pod(namespace, "other"), "timeless", **NO_TIMES)
     spawner = make_spawner()

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from ...kinds import in_order
 from ...pods.endings import ABOUT_ENDINGS
 from ...pods.state import PodState
 from ...runtime import shared
-from ...watch import Engine, Object
+from ...watch import Engine, Object, in_order
 from ..pool import Pool, reflectors
 from ..upstream import view
 from .server import Server

@@ -12,9 +12,8 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ...kinds import complete_event, in_order
 from ...runtime import shared
-from ...watch import Engine, Object
+from ...watch import Engine, Object, complete_event, in_order
 from ..pool import Pool
 
 FIRST_PAUSE, LATER_PAUSE = 5.0, 10.0

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import time
 
-from ...kinds import in_order
 from ...pods.fields import seconds
 from ...pods.text import LONGEST_FOR_USER, safe_text
-from ...watch import Engine, Object
+from ...watch import Engine, Object, in_order
 
 MOST_SHOWN = 250
 # Events have a watch of their own, so one may come this long after the change that it explains.
