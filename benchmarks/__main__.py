@@ -9,11 +9,21 @@ import traceback
 from sandbox.binaries import ProgramError
 
 from .report import PAGE, RESULTS, Report, progress
-from .scenarios import classroom, compare, crowd, hub, informer, latency, namespaces, neighbour
+from .scenarios import (
+    admin,
+    classroom,
+    compare,
+    crowd,
+    hub,
+    informer,
+    latency,
+    namespaces,
+    neighbour,
+)
 
 SCENARIOS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (hub, classroom, crowd, compare, informer, neighbour, latency, namespaces)
+    for module in (hub, classroom, crowd, admin, compare, informer, neighbour, latency, namespaces)
 }
 FEWEST_PODS = 100
 QUICK_LENGTH = 0.2

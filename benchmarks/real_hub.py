@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import kubespawner
@@ -125,6 +125,13 @@ class RealHub(Hub):
     def servers_known(self) -> int:
         with self._database() as db:
             return db.query(orm.Spawner).filter(orm.Spawner.server_id.is_not(None)).count()
+
+    def add_to_states(self, keys: Callable[[int], dict[str, object]]) -> None:
+        """While the Hub is shut down. `keys` takes a server's number."""
+        with self._database() as db:
+            for index, spawner in enumerate(db.query(orm.Spawner)):
+                spawner.state = spawner.state | keys(index)
+            db.commit()
 
     def _add_servers(self) -> None:
         """Leave the database and the proxy as if the Hub had started them all."""

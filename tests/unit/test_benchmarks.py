@@ -56,7 +56,17 @@ def test_units():
 
 @pytest.mark.parametrize(
     "name",
-    ["hub", "classroom", "crowd", "compare", "informer", "neighbour", "latency", "namespaces"],
+    [
+        "hub",
+        "classroom",
+        "crowd",
+        "admin",
+        "compare",
+        "informer",
+        "neighbour",
+        "latency",
+        "namespaces",
+    ],
 )
 def test_a_report_replaces_only_its_own_part_of_the_page(name):
     page = PAGE.read_text(encoding="utf-8")
