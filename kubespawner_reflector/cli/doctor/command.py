@@ -33,7 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-n",
         "--namespace",
         type=_matching(NAMESPACE_PATTERN, "a namespace's name"),
-        help="where user pods run (default: from --config, else this pod's or the context's)",
+        help="where user pods run (default: from --config, else that of --as, this pod or the "
+        "context)",
     )
     add_scope("-A", "--all-namespaces", action="store_true", help="check for a namespace per user")
     add(
@@ -46,7 +47,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_chart_arguments(parser)
     add("--offline", action="store_true", help="judge the config alone, with no cluster")
-    add("--kubeconfig", metavar="FILE", help="default: this pod's account, else as for kubectl")
+    add(
+        "--kubeconfig",
+        metavar="FILE",
+        help="overrides the config's k8s_api_* options, as does --context (default: this pod's "
+        "account, else as for kubectl)",
+    )
     add("--context", metavar="NAME", help="the kubeconfig's context to use")
     add(
         "--as",
@@ -54,7 +60,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="USER",
         # An empty name, as from an unset shell variable, would silently check one's own rights.
         type=_matching(r"\S.*", "a user's name"),
-        help="check someone else's rights, such as system:serviceaccount:NAMESPACE:hub",
+        help="impersonate someone to check their rights, such as "
+        "system:serviceaccount:NAMESPACE:hub",
     )
     add(
         "--timeout",
@@ -68,7 +75,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         type=_read_as(options.count(1, "")),
         default=3,
-        help="the lifetime of the test watches (default: %(default)s)",
+        help="the lifetime of the test watches; 55, the plugin's own, finds a load balancer that "
+        "drops idle connections (default: %(default)s)",
     )
     add("--json", action="store_true", help="print the report as JSON")
 
