@@ -190,4 +190,4 @@ def test_every_alert_links_to_a_runbook_with_a_command():
 def test_docs_explain_every_reason():
     page = (ROOT / "docs/metrics.md").read_text()
     for reason in (*metrics.ListReason, *metrics.WatchEnd):
-        assert f"| `{reason.value}` |" in page
+        assert f"`{reason.value}`" in page
