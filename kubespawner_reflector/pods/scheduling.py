@@ -14,7 +14,13 @@ _NO_NODE_COMING = ("FailedScaleUp", "NotTriggerScaleUp")
 # Karpenter's refusal has the same reason as the scheduler's.
 _KARPENTER_REFUSES = "Failed to schedule pod"
 _CLAIM_IN_WORK = ("ExternalProvisioning", "Provisioning")
-_CLAIM_FAILING = ("ProvisioningFailed", "FailedBinding", "VolumeMismatch", "ClaimLost")
+_CLAIM_FAILING = (
+    "ProvisioningFailed",
+    "FailedBinding",
+    "VolumeMismatch",
+    "ClaimLost",
+    "ClaimMisbound",
+)
 
 # The scheduler's words.
 _ABOUT_STORAGE = re.compile(
@@ -50,7 +56,14 @@ def why_unscheduled(pod: Object, events: Events) -> Why:
     failure = words(latest(scaling, ("FailedScaleUp",)))
     if newest.get("reason") in _NODE_COMING:
         return Why(Reason.SCALING_UP, joined(words(newest), failure))
-    return Why(_read_verdict(said), joined(said or words(verdict), words(newest), failure))
+    evidence = said or words(verdict), words(newest), failure, _other_schedulers_words(events)
+    return Why(_read_verdict(said), joined(*evidence))
+
+
+def _other_schedulers_words(events: Events) -> str:
+    """The usual scheduler's event only repeats its verdict. Another's may say more."""
+    message: str = latest(events, ("FailedScheduling",)).get("message", "")
+    return "" if "nodes are available" in message else message
 
 
 def _is_autoscalers(event: Object) -> bool:

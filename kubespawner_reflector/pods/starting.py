@@ -33,6 +33,8 @@ _PULL_FAILED = "Failed to pull image"
 _BARE_BACK_OFF = re.compile(r'ImagePullBackOff(: Back-off pulling image "[^"]*")?$')
 # These also cover a slow cache of Secrets, a slow runtime and a bad disk, which may all pass.
 _NOT_CREATED = ("CreateContainerConfigError", "CreateContainerError")
+# The first two are routine. A hook's message may quote its output, and a pull has its own rules.
+_NO_COMPLAINT = ("ContainerCreating", "PodInitializing", "PostStartHookError", *_PULL_TROUBLE)
 _WRONG_CONFIG = re.compile(
     r'(secret|configmap)s? "[^"]*" not found'
     r"|couldn't find key|runAsNonRoot|breaks non-root policy|no command"
@@ -98,9 +100,12 @@ def _why_container_waits(pod: Object, container: Object, events: Events) -> Why 
         return Why(Reason.INITIALIZING, f"the postStart hook of container {name} is running")
     if event.get("reason") in _WORK and waiting.get("reason") != "CrashLoopBackOff" and waiting:
         # The kubelet says "Pulled" before each try, and may drop the event of its failure.
-        earlier = words(waiting) if waiting.get("reason") in _NOT_CREATED else ""
-        return Why(Reason.SLOW, joined(event["message"], earlier))
+        return Why(Reason.SLOW, joined(event["message"], _complaint(waiting)))
     return _why_stuck(pod, container, events)
+
+
+def _complaint(waiting: Object) -> str:
+    return "" if waiting.get("reason") in _NO_COMPLAINT else words(waiting)
 
 
 def _why_downloading(pulling: Object, failure: str) -> Why:
@@ -140,7 +145,7 @@ def _why_stuck(pod: Object, container: Object, events: Events) -> Why | None:
     if waiting.get("reason") == "PostStartHookError" or why_killed(own):
         return Why(Reason.HOOK_FAILED, f"the postStart hook of container {name} failed")
     if not last_exit(container):
-        return None
+        return Why(Reason.SLOW, _complaint(waiting)) if _complaint(waiting) else None
     exited = why_exited(pod, container, events)
     if will_restart(pod, container):
         return exited if exited.reason in KNOWN_CRASHES else Why(Reason.CRASH_LOOP, exited.detail)
@@ -149,7 +154,8 @@ def _why_stuck(pod: Object, container: Object, events: Events) -> Why | None:
 
 def _why_no_sandbox(events: Events) -> Why:
     """The most telling trouble that no later event has overtaken."""
-    events = [event for event in events if not re.search(_SLOW_KUBELET, event["message"])]
+    slow_caches = [event for event in events if re.search(_SLOW_KUBELET, event["message"])]
+    events = [event for event in events if event not in slow_caches]
     # The network is checked first, and that complaint is repeated for as long as it holds.
     newest = latest(events, ("NetworkNotReady", "FailedAttachVolume", "FailedMount"))
     if newest.get("reason") != "NetworkNotReady":
@@ -168,4 +174,6 @@ def _why_no_sandbox(events: Events) -> Why:
     if not trouble:
         vague = latest(events, ("FailedMount", "SuccessfulAttachVolume"))
         trouble = vague if vague.get("reason") == "FailedMount" else {}
-    return Why(Reason.VOLUME, trouble["message"]) if trouble else Why(Reason.SLOW)
+    if trouble:
+        return Why(Reason.VOLUME, trouble["message"])
+    return Why(Reason.SLOW, slow_caches[-1]["message"] if slow_caches else "")
