@@ -22,6 +22,7 @@ from .fields import (
     words,
 )
 from .reasons import KNOWN_CRASHES, LIMITED_BY, Reason, Why
+from .sandbox import why_no_sandbox
 
 _PULL_TROUBLE = ("ErrImagePull", "ImagePullBackOff")
 _IMAGE_REASONS = {
@@ -39,14 +40,8 @@ _WRONG_CONFIG = re.compile(
     r'(secret|configmap)s? "[^"]*" not found'
     r"|couldn't find key|runAsNonRoot|breaks non-root policy|no command"
 )
-# How containerd says that it is overloaded. It often passes.
-_SLOW_RUNTIME = ("context deadline exceeded", "failed to reserve container name")
-_SLOW_KUBELET = r"failed to sync \w+ cache"
 _WORK = ("Pulling", "Pulled", "Created", "Started")
 _SETBACKS = ("Failed", "BackOff", "InspectFailed", "ErrImageNeverPull", "FailedPostStartHook")
-_SANDBOX_TROUBLE = ("FailedCreatePodSandBox", "NetworkNotReady")
-# The kubelet repeats this for any volume, beside the event that says what is wrong with it.
-_ANY_VOLUME = "Unable to attach or mount volumes"
 
 
 def why_not_ready(pod: Object, events: Events) -> Why:
@@ -58,7 +53,7 @@ def why_not_ready(pod: Object, events: Events) -> Why:
         # What cannot pass, then work (which no limit may cut), then trouble, then the rest.
         order = (Reason.INVALID_IMAGE, Reason.DOWNLOADING, Reason.INITIALIZING, *LIMITED_BY)
         return min(whys, key=lambda w: order.index(w.reason) if w.reason in order else len(order))
-    return Why(Reason.SLOW) if has_sandbox(pod, events) else _why_no_sandbox(events)
+    return Why(Reason.SLOW) if has_sandbox(pod, events) else why_no_sandbox(events)
 
 
 def has_sandbox(pod: Object, events: Events) -> bool:
@@ -150,30 +145,3 @@ def _why_stuck(pod: Object, container: Object, events: Events) -> Why | None:
     if will_restart(pod, container):
         return exited if exited.reason in KNOWN_CRASHES else Why(Reason.CRASH_LOOP, exited.detail)
     return Why(Reason.NOT_READY, f"{exited.detail}, and is not restarted")
-
-
-def _why_no_sandbox(events: Events) -> Why:
-    """The most telling trouble that no later event has overtaken."""
-    slow_caches = [event for event in events if re.search(_SLOW_KUBELET, event["message"])]
-    events = [event for event in events if event not in slow_caches]
-    # The network is checked first, and that complaint is repeated for as long as it holds.
-    newest = latest(events, ("NetworkNotReady", "FailedAttachVolume", "FailedMount"))
-    if newest.get("reason") != "NetworkNotReady":
-        events = [event for event in events if event.get("reason") != "NetworkNotReady"]
-    specific = [event for event in events if not event["message"].startswith(_ANY_VOLUME)]
-    # Volumes come next, so any news of the sandbox means that they are mounted.
-    trouble = latest(specific, (*_SANDBOX_TROUBLE, "FailedMount", "FailedMapVolume"))
-    attaching = latest(events, ("FailedAttachVolume", "SuccessfulAttachVolume"))
-    if trouble.get("reason") in _SANDBOX_TROUBLE:
-        is_slow = any(sign in trouble["message"] for sign in _SLOW_RUNTIME)
-        return Why(Reason.SLOW if is_slow else Reason.NETWORK, words(trouble))
-    if chown := latest(events, ("VolumePermissionChangeInProgress",)):
-        return Why(Reason.SLOW, chown["message"])
-    if not trouble and attaching.get("reason") == "FailedAttachVolume":
-        trouble = attaching
-    if not trouble:
-        vague = latest(events, ("FailedMount", "SuccessfulAttachVolume"))
-        trouble = vague if vague.get("reason") == "FailedMount" else {}
-    if trouble:
-        return Why(Reason.VOLUME, trouble["message"])
-    return Why(Reason.SLOW, slow_caches[-1]["message"] if slow_caches else "")

@@ -96,6 +96,9 @@ HOOK_LOOP = pod(waiting(), spec=HOOK, restarts=3, last=exited(143))
 RATE_LIMIT = 'Failed Failed to pull image "i": 429 Too Many Requests'
 NO_SECRET = pod(waiting("CreateContainerConfigError", 'secret "keys" not found'))
 SLOW_CACHE = pod(waiting("CreateContainerConfigError", "failed to sync secret cache: timed out"))
+NOT_ATTACHED = 'FailedAttachVolume Multi-Attach error for volume "home"'
+NOT_AWAITED = 'FailedMount MountVolume.WaitForAttach failed for volume "home"'
+ATTACHED = 'SuccessfulAttachVolume AttachVolume.Attach succeeded for volume "{}"'
 VAGUE = "FailedMount Unable to attach or mount volumes: timed out"
 
 
@@ -122,6 +125,10 @@ VAGUE = "FailedMount Unable to attach or mount volumes: timed out"
         (pod(waiting("CreateContainerError", "no command")), [], "missing_config", "no command"),
         (pod(waiting("CreateContainerError", "input/output error")), [], "slow", "input/output"),
         (SLOW_CACHE, [], "slow", "secret cache"),
+        (CREATING, [NOT_ATTACHED, ATTACHED.format("data")], "volume", "Multi-Attach"),
+        (CREATING, [NOT_ATTACHED, ATTACHED.format("home")], "slow", ""),
+        (CREATING, [NOT_AWAITED, ATTACHED.format("home")], "slow", ""),
+        (CREATING, [ATTACHED.format("home"), NOT_AWAITED], "volume", "WaitForAttach"),
         (pod(waiting("SignatureValidationFailed", "unsigned"), "Pending"), [], "slow", "unsigned"),
         (pod(waiting("PreStartHookError", "no cpuset"), "Pending"), ["Created"], "slow", "cpuset"),
         (NO_SECRET, [], "missing_config", "keys"),
