@@ -21,6 +21,8 @@ _CLAIM_FAILING = (
     "ClaimLost",
     "ClaimMisbound",
 )
+# A CSI driver that is slow to make a volume answers with these, and goes on making it.
+_MAY_BE_IN_THE_MAKING = re.compile("code = (DeadlineExceeded|Aborted|Canceled|Unavailable)")
 
 # The scheduler's words.
 _ABOUT_STORAGE = re.compile(
@@ -95,13 +97,27 @@ def _why_claim_waits(pod: Object, events: Events) -> Why | None:
     for name in awaited_claims(pod):
         about = {"kind": "PersistentVolumeClaim", "name": name}.items()
         own = [e for e in events if about <= e["involvedObject"].items() and when(e) >= since]
-        # A provisioner says "Provisioning" anew before each try, so only success ends a complaint.
-        outcome = latest(own, (*_CLAIM_FAILING, "ProvisioningSucceeded"))
-        if outcome.get("reason") in _CLAIM_FAILING:
-            return Why(Reason.STORAGE, f"claim {name}: {words(outcome)}")
-        if not outcome and (event := latest(own, _CLAIM_IN_WORK)):
-            in_work = Why(Reason.PROVISIONING, f"claim {name}: {words(event)}")
+        why = _read_claims_events(name, own)
+        if why and why.reason is Reason.STORAGE:
+            return why
+        in_work = why or in_work
     return in_work
+
+
+def _read_claims_events(name: str, events: Events) -> Why | None:
+    outcome = latest(events, (*_CLAIM_FAILING, "ProvisioningSucceeded"))
+    if not outcome:
+        work = latest(events, _CLAIM_IN_WORK)
+        return Why(Reason.PROVISIONING, f"claim {name}: {words(work)}") if work else None
+    if outcome["reason"] == "ProvisioningSucceeded":
+        return None
+    complaint = f"claim {name}: {words(outcome)}"
+    if _MAY_BE_IN_THE_MAKING.search(complaint):
+        return Why(Reason.PROVISIONING, complaint)
+    # A provisioner says "Provisioning" anew before each try.
+    if latest(events, (*_CLAIM_FAILING, "Provisioning")) is not outcome:
+        return Why(Reason.PROVISIONING, complaint, retry_of=Reason.STORAGE)
+    return Why(Reason.STORAGE, complaint)
 
 
 def _time_of_other_verdict(pod: Object, events: Events) -> str:

@@ -230,6 +230,26 @@ def test_a_claims_news_outranks_an_older_verdict(line, second, reason):
         assert read_pod(given, NOON, events=[news]).why.reason is Reason.SCHEDULING_FAILED
 
 
+@pytest.mark.parametrize(
+    ("lines", "reason", "at_the_end"),
+    [
+        (
+            ["Provisioning", "ProvisioningFailed quota", "ExternalProvisioning"],
+            "storage",
+            "storage",
+        ),
+        (["ProvisioningFailed quota", "Provisioning"], "provisioning", "storage"),
+        (["ProvisioningFailed rpc error: code = DeadlineExceeded"], "provisioning", "provisioning"),
+    ],
+)
+def test_a_volume_that_may_be_in_the_making_is_no_trouble(lines, reason, at_the_end):
+    given = UNJUDGED | {"spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "home"}}]}}
+    about = {"involvedObject": {"kind": "PersistentVolumeClaim", "name": "home"}}
+    why = read_pod(given, NOON, events=[event | about for event in events(*lines)]).why
+    assert (why.reason.value, why.as_failure.reason.value) == (reason, at_the_end)
+    assert "ProvisioningFailed" in why.detail
+
+
 def test_what_only_events_can_tell_from_work():
     assert [may_hide_work(p) for p in (BACKING_OFF, HOOK_FAILED)] == [True, True]
     assert not may_hide_work(pod(waiting(), last=exited()))
