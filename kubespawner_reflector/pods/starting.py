@@ -71,9 +71,20 @@ def may_hide_work(pod: Object) -> bool:
     )
 
 
+def _is_sidecar(pod: Object, step: Object) -> bool:
+    return spec_of(pod, step).get("restartPolicy") == "Always"
+
+
 def _is_done(pod: Object, step: Object) -> bool:
-    is_sidecar = spec_of(pod, step).get("restartPolicy") == "Always"
-    return step["ready"] if is_sidecar else state_of(step, "terminated").get("exitCode") == 0
+    if _is_sidecar(pod, step):
+        return bool(step["ready"])
+    return state_of(step, "terminated").get("exitCode") == 0
+
+
+def _holds_up_the_rest(pod: Object, running: Object) -> bool:
+    if running not in pod["status"].get("initContainerStatuses", ()):
+        return False
+    return not (_is_sidecar(pod, running) and running.get("started"))
 
 
 def _has_hook(pod: Object, container: Object) -> bool:
@@ -85,7 +96,8 @@ def _why_container_waits(pod: Object, container: Object, events: Events) -> Why 
     if "running" in container.get("state", {}):
         if pod["status"].get("phase") == "Running":
             return Why(Reason.NOT_READY, f"container {name} is running, but is not ready")
-        return Why(Reason.INITIALIZING, f"container {name} is running")
+        is_awaited = _holds_up_the_rest(pod, container)
+        return Why(Reason.INITIALIZING, f"container {name} is running") if is_awaited else None
 
     event = latest(events, _WORK + _SETBACKS, name)
     if event.get("reason") == "Pulling":

@@ -305,6 +305,15 @@ def test_why_a_pod_has_no_node(verdict, lines, reason, words):
     assert words in why.detail
 
 
+@pytest.mark.parametrize("kind", ["containers", "initContainers"])
+def test_a_sidecar_that_is_not_ready_hides_no_trouble(kind):
+    given = pod(waiting("ErrImagePull", "not found"), "Pending")
+    sidecar = container("proxy", {"running": {}}) | {"started": True}
+    given["spec"].setdefault(kind, []).append({"name": "proxy", "restartPolicy": "Always"})
+    given["status"].setdefault(f"{kind[:-1]}Statuses", []).append(sidecar)
+    assert read_pod(given, NOON).why.reason is Reason.IMAGE_PULL
+
+
 def test_a_step_that_failed_once_and_then_passed_is_not_blamed():
     steps = {"initContainerStatuses": [container("setup", exited(0), 1, last=exited(3))]}
     assert read_pod(pod(waiting("PodInitializing"), status=steps), NOON).why.reason is Reason.SLOW
