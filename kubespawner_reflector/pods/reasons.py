@@ -112,13 +112,14 @@ SENTENCES = {
 
 #: Crashes whose cause we know, and so say in place of "keeps crashing".
 KNOWN_CRASHES = (
+    Reason.OUT_OF_MEMORY,
     Reason.UNRESPONSIVE,
     Reason.STORAGE_FULL,
     Reason.HOME_UNWRITABLE,
     Reason.BROKEN_PACKAGE,
 )
 #: For these, a container's last output is evidence.
-CRASHES = (Reason.CRASHED, Reason.CRASH_LOOP, Reason.OUT_OF_MEMORY, *KNOWN_CRASHES)
+CRASHES = (Reason.CRASHED, Reason.CRASH_LOOP, *KNOWN_CRASHES)
 
 #: For the progress page.
 WAITING_LINES = {

@@ -72,6 +72,7 @@ RESIZING = {"conditions": [{"type": "PodResizeInProgress", "status": "True"}]}
         (pod(waiting(), restarts=3, last=exited(2)), "LOOPING", "crash_loop", 2),
         (pod(waiting(), restarts=9, last=exited(2, minutes=30)), "STARTING", "crash_loop", None),
         (pod(exited(137, reason="OOMKilled"), restarts=3), "LOOPING", "out_of_memory", 137),
+        (pod(waiting(), last=exited(137, reason="OOMKilled")), "STARTING", "out_of_memory", None),
         (pod(restarts=9, last=exited(2)), "READY", None, None),
         (pod({"running": {}}, restarts=1, last=exited()), "STARTING", "not_ready", None),
         (pod(at="2026-01-01T11:59:01Z"), "READY", "deleted", None),
