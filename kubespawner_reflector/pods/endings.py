@@ -109,7 +109,8 @@ def why_exited(pod: Object, container: Object, events: Events) -> Why:
 def _failed_probe(container: Object, events: Events) -> Object:
     """The kubelet's word that it ended the container's last run."""
     began = (last_exit(container).get("startedAt") or "")[:19]
-    kills = [e for e in events if when(e) >= began and _FAILED_PROBE.search(e["message"])]
+    # A kill in the second in which this run began ended the run before it.
+    kills = [e for e in events if when(e) > began and _FAILED_PROBE.search(e["message"])]
     return latest(kills, ("Killing",), container["name"])
 
 

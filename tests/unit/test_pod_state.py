@@ -381,7 +381,7 @@ def test_every_failed_containers_output_is_kept():
 
 @pytest.mark.parametrize(
     ("killed_at", "reason", "sentence"),
-    [("11:00:04", "unresponsive", "health check"), ("10:59:00", "exited", "Your server exited.")],
+    [("11:00:04", "unresponsive", "health check"), ("11:00:00", "exited", "Your server exited.")],
 )
 def test_a_liveness_kill_is_no_shutdown(killed_at, reason, sentence):
     (kill,) = events("Killing Container notebook failed liveness probe, will be restarted")
