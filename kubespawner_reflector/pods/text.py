@@ -31,23 +31,34 @@ REMEMBERED_TEXTS = 2048
 _PASSWORD_NAME = re.compile("TOKEN|SECRET|PASS|KEY|CRED|PIN$", re.IGNORECASE)
 # What JupyterHub tells each server, such as its user's name, is also in the messages that matter.
 _HUBS_OWN = re.compile(
-    "JUPYTERHUB_(USER|SERVER_NAME|CLIENT_ID|SERVICE_PREFIX|OAUTH_(ACCESS_)?SCOPES"
-    "|(API|SERVICE|ACTIVITY|PUBLIC|OAUTH_CALLBACK)_URL)|(MEM|CPU)_(LIMIT|GUARANTEE)"
+    "JUPYTERHUB_(USER|SERVER_NAME|CLIENT_ID|SERVICE_PREFIX|OAUTH_(ACCESS_)?SCOPES|SINGLEUSER_APP"
+    "|(API|SERVICE|ACTIVITY|PUBLIC|OAUTH_CALLBACK)_URL)|(MEM|CPU)_(LIMIT|GUARANTEE)|NB_USER"
 )
-# So are a URL's host, and plain paths such as /bin/bash.
+# So are a URL's host, and plain paths such as /bin/bash, unless a part looks like a key.
 _HOST = re.compile(r"https?://[\w.-]+(:\d+)?(?=/|$)")
 _PLAIN_PATH = re.compile(r"(:?/[a-z0-9._@-]{0,24})*")
+_LIKE_A_KEY = re.compile(r"(?=[a-z]{0,11}\d)[a-z0-9]{12}")
 # A value from a Secret is not in the pod's spec, so only its setting gives it away.
+_SETTING = (
+    r"(?i:token|secret|password|passwd|\bpass|\bpwd|\bsig|signature|credential"
+    r"|(?:[_-]|api|account|access|secret|private)key)"
+)
+_QUOTE = r"""\\?["']"""
 _SETTINGS_OF_SECRETS = re.compile(
-    r"""
-      \b[A-Z][A-Z0-9_]{1,80}=("[^"]{0,999}"|'[^']{0,999}'|\S+)
-    | (?i:token|secret|password|[_-]key) (?:\\?["']\s?:\s?\\?["']? | = | :\s["']) ([^\s&"'\\]+)
-    | (?:(?i:password)|TOKEN|SECRET|_KEY):\s ([^\s&"']+)
-    | (?i:token|secret|[_-]key):\s (?![A-Za-z]+\W?(?:\s|$)) ([^\s&"']+)  # but not a plain word
-    | (?:(?i:authorization)\\?["']?:\s?\\?["']?\w+ | \bBearer | \bBasic)\s ([^\s"'\\]+)
-    | ://([^\s"/:]{0,80}:(?!\d+/)[^\s"]{1,200} | [^\s"/@]{1,200})@(?!sha\d+:)
-    """,
-    re.VERBOSE,
+    "|".join(
+        [
+            r"""\b[A-Z][A-Z0-9_]{1,80}=("[^"]{0,999}"|'[^']{0,999}'|\S+)""",
+            rf"""{_SETTING}(?:{_QUOTE})?\s?[:=]\s?{_QUOTE}([^"'\\]+)""",  # token = "a b"
+            rf"""{_SETTING}(?:=|{_QUOTE}\s?:\s?)([^\s&"'\\]+)""",  # token=a, and "token": 1
+            rf"--[\w-]{{0,40}}{_SETTING}\s([^\s-]\S*)",  # --token a
+            r"""(?:(?i:password)|TOKEN|SECRET|_KEY):\s([^\s&"']+)""",
+            # But not a plain word or an HTTP status, as in "failed to fetch token: 403".
+            r"""(?i:token|secret|[_-]key):\s(?!(?:[A-Za-z]+|\d{3})\W?(?:\s|$))([^\s&"']+)""",
+            rf"""(?:(?i:authorization)(?:{_QUOTE})?:\s?(?:{_QUOTE})?\w+|\bBearer|\bBasic)"""
+            r"""\s([^\s"'\\]+)""",
+            r"""://([^\s"/:]{0,80}:(?!\d+/)[^\s"]{1,200}|[^\s"/@]{1,200})@(?!sha\d+:)""",
+        ]
+    )
 )
 
 _done: OrderedDict[tuple[str, int], str] = OrderedDict()
@@ -109,8 +120,10 @@ def _secret_part(name: str, value: str) -> str:
         return value if len(value) >= SHORTEST_PASSWORD else ""
     if host := _HOST.match(value):
         value = value[host.end() :]
-    is_plain = _HUBS_OWN.fullmatch(name) or _PLAIN_PATH.fullmatch(value)
-    return value if len(value) >= SHORTEST_VALUE and not is_plain else ""
+    is_plain_path = _PLAIN_PATH.fullmatch(value) and not _LIKE_A_KEY.search(value)
+    if is_plain_path or _HUBS_OWN.fullmatch(name) or len(value) < SHORTEST_VALUE:
+        return ""
+    return value
 
 
 def _spellings(value: str) -> set[str]:

@@ -96,11 +96,15 @@ def test_a_secret_that_the_limit_cuts_is_still_known():
         'failed to fetch oauth token: Get "https://auth.example/v2"',
         "docker://quay.io:443/lab:1@sha256:abc, docker://lab:1@sha256:abc",
         "https://hub.example:8081/user/ada@example.org/",
+        "failed to fetch oauth token: 403 Forbidden",
+        "No module named 'jupyter_server'",
+        "error: unknown flag --token --port",
     ],
 )
 def test_what_is_no_secret_is_kept(text):
     env = {"SHELL": "/bin/bash", "HOME": "/home/jovyan", "PATH": "/opt/conda/bin:/bin/bash"}
     env |= {"JUPYTERHUB_API_URL": "http://127.0.0.1:8081/hub/api", "MIRROR": "http://127.0.0.1:80/"}
+    env |= {"NB_USER": "jovyan", "JUPYTERHUB_SINGLEUSER_APP": "jupyter_server.serverapp.ServerApp"}
     assert safe_text(text, pod_with(**env)) == text
 
 
@@ -118,10 +122,21 @@ def test_what_is_no_secret_is_kept(text):
         "https://s3cr3t@git.example/a.git",
         "POST https://hooks.example/services/T0/B0/Xs3cr3tX failed",
         "cannot read /keys/s3cr3t",
+        "connect(user='app', password='s3cr3t')",
+        "c.ServerApp.token = 's3cr3t'",
+        'msg="login" api_key="s3cr3t"',
+        '{"apiKey":"two words s3cr3t"}',
+        "AccountName=a;AccountKey=s3cr3t;",
+        "mount -o user=a,pass=s3cr3t",
+        "+ mc login --db-password s3cr3t",
+        'Get "https://blobs.example/a?se=2026&sig=s3cr3t&sp=r": i/o timeout',
+        'Get "https://blobs.example/a?X-Amz-Signature=s3cr3t"',
+        "POST https://chat.example/hooks/k3j4s3cr3t5g6f7d8 failed",
     ],
 )
 def test_more_ways_to_quote_a_secret(text):
     env = {"WEBHOOK": "https://hooks.example/services/T0/B0/Xs3cr3tX", "KEY_FILE": "/keys/s3cr3t"}
+    env["CHAT"] = "https://chat.example/hooks/k3j4s3cr3t5g6f7d8"
     assert "s3cr3t" not in safe_text(text, pod_with(**env))
 
 
