@@ -97,7 +97,8 @@ def test_the_gauge_names_few_nodes_and_only_recent_trouble(monkeypatch):
     for node in range(1, 9):
         for user in [*range(node)] * 2:
             gauge.note(Mock(node=str(node), names=user, why=Why(Reason.VOLUME)))
-    gauge.note(Mock(node="8", names="hungry", why=Why(Reason.OUT_OF_MEMORY)))
+    for reason in (Reason.OUT_OF_MEMORY, Reason.INVALID_IMAGE, Reason.MISSING_CONFIG):
+        gauge.note(Mock(node="8", names="other", why=Why(reason)))
     assert shown() == {str(node): node for node in range(4, 9)}
     clock.return_value = nodes.RECENT_SECONDS + 1
     assert shown() == {}

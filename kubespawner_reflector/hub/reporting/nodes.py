@@ -11,19 +11,14 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from ...diagnostics.metrics import metric_name
-from ...pods.reasons import LIMITED_BY, Reason
+from ...pods.reasons import LIMITED_BY, NO_FAULT_OF_A_NODE, Reason
 from ..server.server import News
 from ..upstream.view import Names
 from . import timeline
 
 MOST_NODES = 5
 RECENT_SECONDS = 15 * 60
-# A class that does the same exercise on one node must not make it look bad.
-_NOT_THE_NODES = {
-    *(Reason.STOPPED, Reason.EXITED, Reason.DEADLINE, Reason.PREEMPTED, Reason.OUTAGE),
-    *(Reason.OUT_OF_MEMORY, Reason.STORAGE_FULL, Reason.BROKEN_PACKAGE),
-}
-_WAITS_IN_TROUBLE = {*LIMITED_BY, Reason.NETWORK} - _NOT_THE_NODES
+_WAITS_IN_TROUBLE = {*LIMITED_BY, Reason.NETWORK} - NO_FAULT_OF_A_NODE
 
 
 class TroubledNodes(Collector):
@@ -32,7 +27,7 @@ class TroubledNodes(Collector):
         self._seen: dict[tuple[str, Names], float] = {}
 
     def note(self, news: News) -> None:
-        if news.node and news.why.reason not in _NOT_THE_NODES:
+        if news.node and news.why.reason not in NO_FAULT_OF_A_NODE:
             self._seen.pop((news.node, news.names), None)
             self._seen[news.node, news.names] = time.monotonic()
         self._forget_old()
@@ -51,9 +46,8 @@ class TroubledNodes(Collector):
         }
         meaning = "Servers with trouble in the last 15 minutes, on the nodes that have most"
         gauge = GaugeMetricFamily(metric_name("node_troubled_servers"), meaning, labels=["node"])
-        for node, count in Counter(node for node, _ in {*stuck, *self._seen}).most_common(
-            MOST_NODES
-        ):
+        by_node = Counter(node for node, _ in {*stuck, *self._seen})
+        for node, count in by_node.most_common(MOST_NODES):
             gauge.add_metric([node], count)
         yield gauge
 
