@@ -18,7 +18,7 @@ from kubespawner_reflector.pods.reasons import Reason, Why
 def cases(**by_node):
     places = [node for node, count in by_node.items() for _ in range(count)]
     return [
-        Case(("ada", ""), "died", f"r{i}", n, "lab", utc_now(), "") for i, n in enumerate(places)
+        Case((f"u{i}", ""), "died", f"r{i}", n, "lab", utc_now(), "") for i, n in enumerate(places)
     ]
 
 
@@ -26,6 +26,8 @@ def cases(**by_node):
     ("troubled", "running", "expected"),
     [
         ({"a": 24, "b": 6}, {"a": 10, "b": 50}, ["24 of 30 failures are on a."]),
+        ({"a": 24, "b": 6}, {"a": 30, "b": 30}, ["24 of 30 failures are on a."]),
+        ({"a": 5}, {}, []),
         ({"a": 24, "b": 6}, {"a": 50, "b": 10}, []),
         ({"a": 15, "b": 15}, {"c": 9}, []),
         ({"a": 2}, {"c": 9}, []),
@@ -36,6 +38,24 @@ def cases(**by_node):
 def test_a_lead_needs_more_than_chance(troubled, running, expected):
     usual = {"node": Counter(running), "image": Counter(lab=9)}
     assert leads(cases(**troubled), "failures", usual) == expected
+
+
+USUAL = {"node": Counter(c=9), "image": Counter(lab=9)}
+
+
+def test_one_users_tries_make_no_lead():
+    assert leads([case._replace(names=("ada", "")) for case in cases(a=5)], "failures", USUAL) == []
+
+
+def test_trouble_that_is_no_fault_of_a_node_hides_no_bad_one():
+    troubled = cases(a=5, b=6)
+    troubled[5:] = [
+        case._replace(reason="out_of_memory", node=case.reason) for case in troubled[5:]
+    ]
+    assert leads(troubled, "failures", USUAL) == [
+        "5 of 5 failures that a node could cause are on a.",
+        "6 of 11 failures have the reason out_of_memory.",
+    ]
 
 
 def test_the_largest_group_comes_first():
@@ -57,6 +77,7 @@ def admin(monkeypatch):
         kept = record.read(None)
         time = utc_now() - timedelta(hours=hours)
         kept.add(record.Entry(time, "died", "evicted", f"<evidence of {name}/{server}>"))
+        kept.add(record.Entry(time, "died", "exited"))
         db.add(orm.Spawner(user=user, name=server, state={record.KEY: record.written(kept)}))
         db.commit()
     db.add(orm.Spawner(user=user, name="odd", state={record.KEY: {"version": 2}}))
@@ -80,6 +101,7 @@ async def test_the_view_obeys_the_filters_of_its_scope(admin, scope, seen):
     assert [name for name in everyone if f"&lt;evidence of {name}&gt;" in html] == seen
     assert ("Orphaned pods" in html) is (scope == "admin:server_state")
     assert bool(html) is bool(seen)
+    assert "exited" not in html  # a user's own shutdown is no trouble
 
 
 async def test_records_that_cannot_be_read_leave_the_admin_page_working(admin):

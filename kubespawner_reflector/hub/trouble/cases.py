@@ -7,10 +7,14 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
+from ...pods.reasons import NO_FAULT_OF_A_NODE
 from ..upstream.view import Names
 
 # Fewer than this have something in common by chance.
 FEWEST_FOR_A_LEAD = 3
+# By how much their share must exceed that of the servers that run.
+MARGIN = 0.25
+_NOT_A_NODES = {reason.value for reason in NO_FAULT_OF_A_NODE}
 _PHRASES = {"node": "are on", "image": "have the image", "reason": "have the reason"}
 
 
@@ -45,16 +49,30 @@ def grouped(cases: Iterable[Case]) -> list[Group]:
 
 
 def leads(cases: list[Case], noun: str, usual: Mapping[str, Counter[str]]) -> list[str]:
-    """What most of them share. `usual` counts the nodes and images of the servers that run.
+    """What most of them share. `usual` counts the nodes and images of the servers that run."""
+    by_server = {case.names: case for case in sorted(cases, key=lambda case: case.time)}
+    latest = list(by_server.values())
+    of_nodes = [case for case in latest if case.node and case.reason not in _NOT_A_NODES]
+    found = [
+        _lead("node", latest, noun, usual["node"])
+        or _lead("node", of_nodes, f"{noun} that a node could cause", usual["node"]),
+        _lead("image", latest, noun, usual["image"]),
+        _lead("reason", latest, noun, None),
+    ]
+    return [lead for lead in found if lead]
 
-    To share what most servers have anyway, such as a site's only image, says nothing.
-    """
-    found = []
-    for field, phrase in _PHRASES.items():
-        values = Counter(value for case in cases if (value := getattr(case, field)))
-        for value, count in values.most_common(1):
-            share, running = count / len(cases), usual.get(field, Counter())
-            usual_share = running[value] / running.total() if running else 0
-            if count >= FEWEST_FOR_A_LEAD and share > 1 / 2 and usual_share <= share / 2:
-                found.append(f"{count} of {len(cases)} {noun} {phrase} {value}.")
-    return found
+
+def _lead(field: str, cases: list[Case], noun: str, running: Counter[str] | None) -> str:
+    values = Counter(value for case in cases if (value := getattr(case, field)))
+    if not values:
+        return ""
+    ((value, count),) = values.most_common(1)
+    share = count / len(cases)
+    if count < FEWEST_FOR_A_LEAD or share <= 1 / 2:
+        return ""
+    # To share what most servers have anyway, such as a site's only image, says nothing.
+    if running is not None:
+        is_the_only_one = len(values | running) == 1
+        if is_the_only_one or share < running[value] / max(1, running.total()) + MARGIN:
+            return ""
+    return f"{count} of {len(cases)} {noun} {_PHRASES[field]} {value}."

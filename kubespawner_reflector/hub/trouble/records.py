@@ -40,8 +40,7 @@ def access_of(engine: Any, filters: Any) -> Access:
 def cases_since(engine: Any, since: datetime) -> Iterator[Case]:
     for user, server, state in database.states_with_key(engine, record.KEY):
         for entry in record.read(state.get(record.KEY)).history:
-            was_asked_for = entry.what == "stopped" or entry.reason == Reason.STOPPED.value
-            if entry.time >= since and not was_asked_for:
+            if entry.time >= since and not _was_asked_for(entry):
                 yield Case(
                     Names(user, server),
                     entry.what,
@@ -54,3 +53,8 @@ def cases_since(engine: Any, since: datetime) -> Iterator[Case]:
                     entry.count,
                     entry.first_details,
                 )
+
+
+def _was_asked_for(entry: record.Entry) -> bool:
+    was_shut_down = entry.what == "died" and entry.reason == Reason.EXITED.value
+    return was_shut_down or entry.what == "stopped" or entry.reason == Reason.STOPPED.value
