@@ -238,6 +238,9 @@ def test_a_site_with_its_own_image_hears_of_the_shorter_route(install, image, is
     assert ("With your own Hub image" in install.printed) is is_own
 
 
+SETS = "c.JupyterHub.spawner_class = "
+
+
 def with_class(named, **extra_config):
     return {
         "hub": {"config": {"JupyterHub": {"spawner_class": named}}, "extraConfig": extra_config}
@@ -255,6 +258,9 @@ def with_class(named, **extra_config):
             with_class("kubespawner.KubeSpawner", a="c.JupyterHub.spawner_class = 'simple'"),
             "must be",
         ),
+        (with_class(None, a=f"from jupyterhub.spawner import Spawner\n{SETS}Spawner"), "must be"),
+        (with_class(None, a="from dockerspawner import DockerSpawner as D", b=f"{SETS}D"), "needs"),
+        (with_class(None, a=f"class A(dockerspawner.DockerSpawner): ...\n{SETS}A"), "needs"),
         ({"hub": {"config": {"ResumingReflector": {"qps": "fast"}}}}, "qps must be"),
         ({"hub": {"image": {"tag": "3.2.1"}}}, "hub.image.tag is 3.2.1"),
         ("hub: {extraVolumes: [{name: a}]}\n---\nhub: {extraVolumes: []}", "Helm 3 reads only"),
@@ -270,6 +276,10 @@ def test_values_that_would_stop_the_hub_are_refused(install, config, words):
     [
         with_class("kubespawner.KubeSpawner"),
         with_class("our_package.OurSpawner"),
+        with_class("simple", a=f"from kubespawner import KubeSpawner\n{SETS}KubeSpawner"),
+        with_class(None, a=f"from jupyterhub.spawner import Spawner as S\nS = pick()\n{SETS}S"),
+        with_class("simple", a=f"if on_kubernetes:\n    {SETS}Ours"),
+        with_class("simple", a=f"{SETS}{{{{ .Values.spawner }}}}"),
         with_class("simple", a="class Ours(KubeSpawner): ...\nc.JupyterHub.spawner_class = Ours"),
         with_class("kubespawner-reflector", a="# c.JupyterHub.spawner_class = 'simple'"),
         {"hub": {"config": {"JupyterHub": {"proxy_class": "traefik_file"}}}},

@@ -7,6 +7,7 @@ from ... import enable
 from ...errors import ConfigError
 from ..chart_config import config_from_values
 from ..values import Site
+from .spawner_class import chosen_by
 
 #: Its Hub image is the first with all that we require.
 OLDEST_CHART = (3, 3)
@@ -17,7 +18,6 @@ _PUBLISHED_AT = ("quay.io/jupyterhub/", "docker.io/jupyterhub/", "jupyterhub/")
 _OTHER_SPAWNERS = re.compile(
     r"(docker|batch|systemd|sudo|wrap|yarn|fargate|ssh)spawner\.|(docker|systemd|sudo)(-\w+)?$"
 )
-_SETS_CLASS = re.compile(r"^c\.JupyterHub\.spawner_class\s*=\s*[\"']([\w.-]+)[\"']", re.MULTILINE)
 
 
 def own_image(site: Site) -> str | None:
@@ -46,19 +46,13 @@ def require_new_enough_chart(site: Site) -> None:
 
 def require_usable_config(site: Site) -> None:
     c, unjudged = config_from_values(site)
-    named = site.get("hub.config.JupyterHub.spawner_class")
-    # The chart runs its files, and then its extraConfig by key. Any other mention may be a class.
-    for path in sorted(unjudged, key=lambda path: ("hub.extraConfig." in path, path)):
-        code = re.sub("#.*", "", unjudged[path])
-        if mentions := code.count("spawner_class"):
-            found = _SETS_CLASS.findall(code)
-            named = found[-1] if len(found) == mentions else None
-
-    named = str(named or "").strip()
+    # The chart runs its files, and then its extraConfig by key.
+    paths = sorted(unjudged, key=lambda path: ("hub.extraConfig." in path, path))
+    in_values = str(site.get("hub.config.JupyterHub.spawner_class") or "")
+    named = chosen_by((unjudged[path] for path in paths), in_values).strip()
     if _OTHER_SPAWNERS.match(named):
         raise ConfigError(
-            f"Your values set spawner_class to {named!r}. "
-            "The plugin needs KubeSpawner or a subclass."
+            f"Your spawner_class is a {named!r}. The plugin needs KubeSpawner or a subclass."
         )
     short_names = {entry.name.lower() for entry in entry_points(group="jupyterhub.spawners")}
     c.JupyterHub.pop("spawner_class", None)
