@@ -238,6 +238,10 @@ def test_a_site_with_its_own_image_hears_of_the_shorter_route(install, image, is
     assert ("With your own Hub image" in install.printed) is is_own
 
 
+READ_ONLY = {
+    "containerSecurityContext": {"readOnlyRootFilesystem": True},
+    "db": {"type": "postgres"},
+}
 SETS = "c.JupyterHub.spawner_class = "
 
 
@@ -262,6 +266,7 @@ def with_class(named, **extra_config):
         (with_class(None, a="from dockerspawner import DockerSpawner as D", b=f"{SETS}D"), "needs"),
         (with_class(None, a=f"class A(dockerspawner.DockerSpawner): ...\n{SETS}A"), "needs"),
         ({"hub": {"config": {"ResumingReflector": {"qps": "fast"}}}}, "qps must be"),
+        ({"hub": READ_ONLY}, "emptyDir"),
         ({"hub": {"image": {"tag": "3.2.1"}}}, "hub.image.tag is 3.2.1"),
         ("hub: {extraVolumes: [{name: a}]}\n---\nhub: {extraVolumes: []}", "Helm 3 reads only"),
     ],
@@ -276,6 +281,7 @@ def test_values_that_would_stop_the_hub_are_refused(install, config, words):
     [
         with_class("kubespawner.KubeSpawner"),
         with_class("our_package.OurSpawner"),
+        {"hub": READ_ONLY | {"db": {"type": "sqlite-pvc"}}},
         with_class("simple", a=f"from kubespawner import KubeSpawner\n{SETS}KubeSpawner"),
         with_class(None, a=f"from jupyterhub.spawner import Spawner as S\nS = pick()\n{SETS}S"),
         with_class("simple", a=f"if on_kubernetes:\n    {SETS}Ours"),

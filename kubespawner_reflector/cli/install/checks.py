@@ -14,6 +14,7 @@ OLDEST_CHART = (3, 3)
 
 _CHARTS_IMAGE = r"jupyterhub/k8s-hub(-slim)?$"  # On any registry or mirror.
 _PUBLISHED_AT = ("quay.io/jupyterhub/", "docker.io/jupyterhub/", "jupyterhub/")
+_TEMPORARY = {"/tmp", "/var/tmp", "/srv/jupyterhub"}
 # These need not be installed here for us to know that they hold no KubeSpawner.
 _OTHER_SPAWNERS = re.compile(
     r"(docker|batch|systemd|sudo|wrap|yarn|fargate|ssh)spawner\.|(docker|systemd|sudo)(-\w+)?$"
@@ -59,3 +60,18 @@ def require_usable_config(site: Site) -> None:
     if named.lower() in short_names or named.startswith(("jupyterhub.", "kubespawner.")):
         c.JupyterHub.spawner_class = named  # any other is only in the Hub's image
     enable(c)
+
+
+def require_writable_folder(site: Site) -> None:
+    """The Hub unpacks the plugin in a temporary folder, or else in the one that holds SQLite."""
+    is_read_only = site.get("hub.containerSecurityContext.readOnlyRootFilesystem") is True
+    has_sqlite_volume = site.get("hub.db.type") in (None, "sqlite-pvc")
+    mounts = site.get("hub.extraVolumeMounts", list) or []
+    paths = {str(mount.get("mountPath")).rstrip("/") for mount in mounts if isinstance(mount, dict)}
+    has_own_folder = paths & _TEMPORARY or "TMPDIR" in str(site.get("hub.extraEnv"))
+    if is_read_only and not (has_sqlite_volume or has_own_folder):
+        raise ConfigError(
+            "With readOnlyRootFilesystem, the Hub would have nowhere to unpack the plugin. Add "
+            f"`{{name: tmp, emptyDir: {{}}}}` to {site.prefix}hub.extraVolumes, and "
+            f"`{{name: tmp, mountPath: /tmp}}` to {site.prefix}hub.extraVolumeMounts."
+        )

@@ -11,7 +11,12 @@ import yaml
 
 from ...errors import ConfigError, ReflectorError
 from ..values import Site, Values, add_chart_arguments, merge, read_site
-from .checks import own_image, require_new_enough_chart, require_usable_config
+from .checks import (
+    own_image,
+    require_new_enough_chart,
+    require_usable_config,
+    require_writable_folder,
+)
 from .manifests import LISTS, config_maps, helm_values, must_come_last
 from .wheels import msgspec_wheels, plugin_wheel
 
@@ -102,6 +107,7 @@ def _install(arguments: argparse.Namespace) -> None:
     for reading in (site, in_helm_3):
         require_new_enough_chart(reading)
         require_usable_config(reading)
+        require_writable_folder(reading)
     if image := own_image(site):
         print(_OWN_IMAGE.format(image=image))
 
