@@ -29,7 +29,9 @@ def read_documents(file: str | Path) -> list[Any]:
     try:
         events = yaml.parse(Path(file).expanduser().read_bytes(), yaml.CBaseLoader)
         starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
-        return [document for _ in starts for document in _nodes(events, {}) if document is not None]
+        documents = (document for _ in starts for document in _nodes(events, {}))
+        # An empty one counts, since it may be the only one that Helm 3 reads.
+        return [{} if document is None else document for document in documents]
     except OSError as error:
         raise ConfigError(f"Cannot read {file}: {error.strerror}.") from None
     except yaml.reader.ReaderError as error:

@@ -319,6 +319,7 @@ def test_the_version_of_the_chart_at_hand_counts(install, tmp_path):
 def test_several_documents_are_mentioned_only_if_helms_differ(install):
     assert not install("---\nhub: {}\n---\n") and "Helm 3" not in install.printed
     assert not install("hub: {}\n---\ncull: {enabled: false}") and "Helm 3" in install.printed
+    assert not install("---\n# prod\n---\nhub: {baseUrl: /a}") and "Helm 3" in install.printed
 
 
 def test_nothing_is_mounted_in_the_sites_config_folder(install):
