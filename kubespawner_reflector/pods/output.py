@@ -34,13 +34,15 @@ def cause_in_output(container: Object) -> Reason | None:
     lines = [line for line in _output(ended).splitlines() if line.strip()]
     if not lines or ended["exitCode"] >= FIRST_SHELL_CODE:
         return None
+    is_notebook = container["name"] == "notebook"  # the others run the site's own programs
     for line in reversed(lines[-TELLING_LINES:]):
-        is_in_home, names_a_path = "/home/" in line, _PATH.search(line)
-        if _FULL.search(line) and (is_in_home or not names_a_path):
+        is_in_home = "/home/" in line
+        may_be_in_home = is_notebook and not _PATH.search(line)
+        if _FULL.search(line) and (is_in_home or may_be_in_home):
             return Reason.STORAGE_FULL
         if _UNWRITABLE.search(line) and is_in_home:
             return Reason.HOME_UNWRITABLE
-    if container["name"] != "notebook":  # the others run the site's own programs
+    if not is_notebook:
         return None
     is_users = _OTHER_ERROR.match(lines[-1]) and _IN_USERS_PACKAGE.search(_output(ended))
     return Reason.BROKEN_PACKAGE if is_users or _NO_IMPORT.match(lines[-1]) else None

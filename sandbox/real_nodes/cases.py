@@ -69,6 +69,7 @@ def _with_home(until: str, claim: str | None) -> Case:
 
 
 TOO_BIG = {"resources": {"requests": {"cpu": "10000"}}}
+_NEVER_READY = {"readinessProbe": {"exec": {"command": ["false"]}, "initialDelaySeconds": 60}}
 _HEALTHY = {"command": ["test", "!", "-e", "/tmp/sick"]}
 _LIVENESS = {"livenessProbe": {"exec": _HEALTHY, "periodSeconds": 2, "timeoutSeconds": 10}}
 
@@ -109,10 +110,7 @@ FAILED_STARTS = {
         "setup=waiting:CrashLoopBackOff,restarts:2",
         spec={"initContainers": [{"name": "setup", **shell("exit 3")}]},
     ),
-    "full_storage": Case(
-        "setup=waiting:CrashLoopBackOff",
-        spec={"initContainers": [{"name": "setup", **shell("echo thesis > /dev/full")}]},
-    ),
+    "full_storage": Case("BackOff,restarts:1", shell("echo thesis > /dev/full") | _NEVER_READY),
     "bad_command": Case("BackOff,restarts:2", {"command": ["no-such-command"]}),
     "failing_post_start": Case(
         "BackOff,restarts:2", {"lifecycle": {"postStart": {"exec": {"command": ["false"]}}}}

@@ -217,7 +217,7 @@ def test_a_full_home_is_told_in_our_words_and_recorded_in_its_own(make_hub, clus
     policies = [container["terminationMessagePolicy"] for container in containers]
     assert policies == ["FallbackToLogsOnError", "FallbackToLogsOnError", "File"]
 
-    output = "fatal: write error in thesis.tex: No space left on device"
+    output = "fatal: write error in /home/jovyan/thesis.tex: No space left on device"
     step = {"name": "git", "image": "i", "imageID": "", "ready": False, "restartCount": 0}
     step["state"] = {"terminated": {"exitCode": 1, "message": output}}
     patch_status(cluster, pod, podIP="127.0.0.1", initContainerStatuses=[step])

@@ -367,8 +367,9 @@ def test_a_cause_in_a_containers_last_words(output, code, reason):
     assert output.splitlines()[-1] not in why.sentence + why.detail
 
 
-def test_a_sites_own_step_is_not_blamed_on_the_users_packages():
-    step = container("setup", waiting(), last=exited(message="ImportError: boto3"))
+@pytest.mark.parametrize("output", ["ImportError: boto3", "pip: No space left on device"])
+def test_a_sites_own_step_is_not_blamed_on_the_user(output):
+    step = container("setup", waiting(), last=exited(message=output))
     given = pod(waiting("PodInitializing"), "Pending", status={"initContainerStatuses": [step]})
     assert read_pod(given, NOON).why.reason is Reason.CRASH_LOOP
 
