@@ -229,5 +229,5 @@ class Deletion:
             if "precondition" not in str(api.status_of(error).get("message")).lower():
                 raise
             self._trusts_cache = False
-            # If we named only the uid, that pod has gone. Otherwise it may just have changed.
-            return preconditions.keys() == {"uid"}
+            may_only_have_changed = "resourceVersion" in preconditions
+            return not may_only_have_changed  # so no pod has that uid any more

@@ -43,14 +43,15 @@ class Limits:
         spawner.fail_spawn_after_seconds = spawner.fail_spawn_after_seconds
         limit = spawner.fail_spawn_after_seconds.get(self._trouble, math.inf)
         excess = self._seconds[self._trouble] - limit
-        return excess >= 0 and self._would_see_work(since=self._noted_at - excess)
+        ran_out_at = self._noted_at - excess
+        return excess >= 0 and self._can_rule_out_work(as_of=ran_out_at)
 
-    def _would_see_work(self, since: float) -> bool:
+    def _can_rule_out_work(self, as_of: float) -> bool:
         """No limit may end a spawn that the cluster is working on, which only an event may show."""
         pod = self._server.own_pod
         # The scheduler leaves its old verdict standing while a volume is made for the chosen node.
         if self._trouble == "unschedulable" and pod and pod.awaited_claims:
-            return self._claims_read_at >= since
+            return self._claims_read_at >= as_of
         pods, events = cache_of(self._server, "pods"), cache_of(self._server, "events")
         body = pods.objects.get(self._server.key) if pods else None
         if body is None:

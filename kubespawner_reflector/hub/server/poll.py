@@ -106,7 +106,8 @@ async def _poll_if_ended(
     pod, will_delete = server.read(answer), server.spawner.delete_stopped_pods
     if not _has_stopped(server, pod):
         return None
-    if pod.is_dead or will_delete:  # or else it may yet be restarted
+    may_be_restarted = not (pod.is_dead or will_delete)
+    if not may_be_restarted:
         await note_stop(server, answer)
 
     # Someone else's deletion needs no help, unless the node will never finish it.
@@ -131,9 +132,10 @@ async def _confirm(server: Server, pods: Engine) -> Answer:
     is_fresh = pods.status.is_fresh
     if is_fresh and pods.saw_deleted(server.key, server.uid):
         return Absent.GONE
-    # The Hub asks twice more after a death, about a pod that a GET has just shown to be dead.
     cached = look_at_pod(server, pods)
-    if server.has_lost_pod and cached and cached.is_dead and cached.uid == server.uid:
+    is_own_dead_pod = cached is not None and cached.is_dead and cached.uid == server.uid
+    # The Hub asks twice more after a death, which a GET has just confirmed.
+    if is_own_dead_pod and server.has_lost_pod:
         return pods.objects[server.key]
     # After a failed spawn its user waits to read why. The stop then goes on in the background.
     if server.phase is Phase.FAILED and server.is_stopping and not is_fresh:

@@ -122,7 +122,9 @@ class Server:
 
     @property
     def has_lost_pod(self) -> bool:
-        return self._why is not None and self._phase is not Phase.FAILED
+        has_cause = self._why is not None
+        may_be_cause_of_a_wait = self._phase is Phase.FAILED
+        return has_cause and not may_be_cause_of_a_wait
 
     @property
     def why_gone(self) -> Why:

@@ -268,7 +268,8 @@ class Spawn:
     def _why_lost(self) -> Why | None:
         server, pods = self._server, cache_of(self._server, "pods")
         if self.is_called_off:
-            return server.why if self.is_hubs and server.why else Why(Reason.STOPPED)
+            why_given_up = server.why if self.is_hubs else None
+            return why_given_up or Why(Reason.STOPPED)
         if server.why:
             return server.why
         if pods and pods.saw_deleted(server.key, server.uid):
