@@ -50,7 +50,7 @@ _SETTINGS_OF_SECRETS = re.compile(
             r"""\b[A-Z][A-Z0-9_]{1,80}=("[^"]{0,999}"|'[^']{0,999}'|\S+)""",
             rf"""{_SETTING}(?:{_QUOTE})?\s?[:=]\s?{_QUOTE}([^"'\\]+)""",  # token = "a b"
             rf"""{_SETTING}(?:=|{_QUOTE}\s?:\s?)([^\s&"'\\]+)""",  # token=a, and "token": 1
-            rf"--[\w-]{{0,40}}{_SETTING}\s([^\s-]\S*)",  # --token a
+            rf"(?<![\w-])--[\w-]{{0,40}}{_SETTING}\s([^\s-]\S*)",  # --token a
             r"""(?:(?i:password)|TOKEN|SECRET|_KEY):\s([^\s&"']+)""",
             # But not a plain word or an HTTP status, as in "failed to fetch token: 403".
             r"""(?i:token|secret|[_-]key):\s(?!(?:[A-Za-z]+|\d{3})\W?(?:\s|$))([^\s&"']+)""",
