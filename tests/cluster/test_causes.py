@@ -129,7 +129,7 @@ def test_the_progress_page_says_what_holds_now(make_hub, cluster, namespace):
         read_until("the kubelet's own words")
         read_until("has crashed. Trying again")
         show_notebook(cluster, pod, {"running": {}})
-        read_until("Running start-up steps")
+        read_until("Setting up your server")
     set_running(cluster, pod)
     read_until("Server ready")
 
