@@ -193,9 +193,8 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
             return list(spawn.events.shown) if spawn else []
         reflector, pods = self.event_reflector, cache_of(server, "pods")
         events = reflector.events_about(self.namespace, self.pod_name) if reflector else []
-        return [
-            made_safe(event, pods.objects.get(server.key) if pods else None) for event in events
-        ]
+        pod = pods.objects.get(server.key) if pods and events else None
+        return [made_safe(event, pod) for event in events]
 
     async def progress(self) -> AsyncIterator[dict[str, Any]]:
         for notice in self.__journal.notices if self.show_stop_reasons else ():

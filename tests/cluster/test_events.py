@@ -65,6 +65,21 @@ async def test_a_read_decodes_only_that_pods_events_in_time_order(
     assert len(decoded) == 2
 
 
+async def test_a_read_decodes_the_pod_once_for_all_its_events(
+    make_spawner, cluster, namespace, monkeypatch
+):
+    spawner = make_spawner()
+    pod = add_pod(cluster, namespace, spawner.pod_name)
+    for message in ("first", "second", "third"):
+        post(cluster, pod, message)
+    await spawner._start_watching_events()
+    view, decoded = (await spawner._start_watching_pods()).resources, []
+    decode = view._decode
+    monkeypatch.setattr(view, "_decode", lambda entry: decoded.append(entry) or decode(entry))
+    assert len(spawner.events) == 3
+    assert len(decoded) == 1
+
+
 async def test_a_series_takes_its_place_by_when_it_last_occurred(make_spawner, cluster, namespace):
     spawner = make_spawner()
     pod = objects.pod(namespace, spawner.pod_name)
