@@ -5,8 +5,18 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from ..watch import Object, when
-from .fields import Events, condition, joined, last_exit, latest, spec_of, state_of, words
+from ..watch import Object, second_of, when
+from .fields import (
+    Events,
+    condition,
+    is_sidecar,
+    joined,
+    last_exit,
+    latest,
+    spec_of,
+    state_of,
+    words,
+)
 from .output import NEVER_RAN, cause_in_output
 from .reasons import Reason, Why
 from .sizes import in_plain_units
@@ -71,8 +81,7 @@ def why_ended(pod: Object, notebook: Object, events: Events) -> Why:
     failed_steps = [
         step
         for step in status.get("initContainerStatuses", ())
-        if state_of(step, "terminated").get("exitCode")
-        and spec_of(pod, step).get("restartPolicy") != "Always"
+        if state_of(step, "terminated").get("exitCode") and not is_sidecar(pod, step)
     ]
     for container in (*failed_steps, notebook):
         if last_exit(container) and last_exit(container).get("reason") not in _NOT_SEEN:
@@ -108,7 +117,7 @@ def why_exited(pod: Object, container: Object, events: Events) -> Why:
 
 def _failed_probe(container: Object, events: Events) -> Object:
     """The kubelet's word that it ended the container's last run."""
-    began = (last_exit(container).get("startedAt") or "")[:19]
+    began = second_of(last_exit(container).get("startedAt"))
     # A kill in the second in which this run began ended the run before it.
     kills = [e for e in events if when(e) > began and _FAILED_PROBE.search(e["message"])]
     return latest(kills, ("Killing",), container["name"])

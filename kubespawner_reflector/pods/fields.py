@@ -21,6 +21,11 @@ def spec_of(pod: Object, container: Object) -> Object:
     return next((each for each in containers_of(pod) if each["name"] == container["name"]), {})
 
 
+def is_sidecar(pod: Object, step: Object) -> bool:
+    """Whether an init container goes on running beside the others."""
+    return spec_of(pod, step).get("restartPolicy") == "Always"
+
+
 def statuses_of(pod: Object) -> list[Object]:
     """Of all its containers, the init containers first."""
     status = pod.get("status", {})

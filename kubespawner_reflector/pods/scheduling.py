@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..watch import Object, when
+from ..watch import Object, second_of, when
 from .fields import Events, claims_of, condition, joined, latest, words
 from .reasons import Reason, Why
 
@@ -127,4 +127,4 @@ def _time_of_other_verdict(pod: Object, events: Events) -> str:
     if not verdict or (_ABOUT_STORAGE.search(said) and not _ABOUT_BOUND_VOLUME.search(said)):
         return ""
     of_scheduler = latest([e for e in events if not _is_autoscalers(e)], ("FailedScheduling",))
-    return max(when(of_scheduler), (verdict.get("lastTransitionTime") or "")[:19])
+    return max(when(of_scheduler), second_of(verdict.get("lastTransitionTime")))

@@ -13,6 +13,7 @@ from .endings import why_exited, why_killed, will_restart
 from .fields import (
     Events,
     condition,
+    is_sidecar,
     joined,
     last_exit,
     latest,
@@ -71,12 +72,8 @@ def may_hide_work(pod: Object) -> bool:
     )
 
 
-def _is_sidecar(pod: Object, step: Object) -> bool:
-    return spec_of(pod, step).get("restartPolicy") == "Always"
-
-
 def _is_done(pod: Object, step: Object) -> bool:
-    if _is_sidecar(pod, step):
+    if is_sidecar(pod, step):
         return bool(step["ready"])
     return state_of(step, "terminated").get("exitCode") == 0
 
@@ -84,7 +81,7 @@ def _is_done(pod: Object, step: Object) -> bool:
 def _holds_up_the_rest(pod: Object, running: Object) -> bool:
     if running not in pod["status"].get("initContainerStatuses", ()):
         return False
-    return not (_is_sidecar(pod, running) and running.get("started"))
+    return not (is_sidecar(pod, running) and running.get("started"))
 
 
 def _has_hook(pod: Object, container: Object) -> bool:

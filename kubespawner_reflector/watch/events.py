@@ -17,10 +17,15 @@ def complete_event(event: Object) -> Object:
     return event
 
 
+def second_of(timestamp: str | None) -> str:
+    """Without its fraction and zone, so that an event's times and a pod's compare as text."""
+    return (timestamp or "")[:19]
+
+
 def when(event: Object) -> str:
-    """The second in which it last occurred. Such times, and a pod's, compare as text."""
+    """The second in which it last occurred."""
     last_in_series = event.get("series", {}).get("lastObservedTime")
-    return (last_in_series or event.get("lastTimestamp") or event.get("eventTime") or "")[:19]
+    return second_of(last_in_series or event.get("lastTimestamp") or event.get("eventTime"))
 
 
 def in_order(events: Iterable[Object]) -> list[Object]:
