@@ -16,8 +16,8 @@ _ANY_VOLUME = "Unable to attach or mount volumes"
 
 def why_no_sandbox(events: Events) -> Why:
     """The most telling trouble that no later event has overtaken."""
-    slow_caches = [event for event in events if re.search(_SLOW_KUBELET, event["message"])]
-    events = [event for event in _without_mended_attachments(events) if event not in slow_caches]
+    slow_caches = [event for event in events if _is_about_slow_cache(event)]
+    events = [e for e in _without_mended_attachments(events) if not _is_about_slow_cache(e)]
     # The network is checked first, and that complaint is repeated for as long as it holds.
     newest = latest(events, ("NetworkNotReady", "FailedAttachVolume", "FailedMount"))
     if newest.get("reason") != "NetworkNotReady":
@@ -48,6 +48,10 @@ def _without_mended_attachments(events: Events) -> Events:
             kept = [e for e in kept if not (_is_about_attaching(e) and _volume_in(e) == volume)]
         kept.append(event)
     return kept
+
+
+def _is_about_slow_cache(event: Object) -> bool:
+    return re.search(_SLOW_KUBELET, event["message"]) is not None
 
 
 def _is_about_attaching(event: Object) -> bool:

@@ -149,7 +149,8 @@ def _why_stuck(pod: Object, container: Object, events: Events) -> Why | None:
     if waiting.get("reason") == "PostStartHookError" or why_killed(own):
         return Why(Reason.HOOK_FAILED, f"the postStart hook of container {name} failed")
     if not last_exit(container):
-        return Why(Reason.SLOW, _complaint(waiting)) if _complaint(waiting) else None
+        complaint = _complaint(waiting)
+        return Why(Reason.SLOW, complaint) if complaint else None
     exited = why_exited(pod, container, events)
     if will_restart(pod, container):
         return exited if exited.reason in KNOWN_CRASHES else Why(Reason.CRASH_LOOP, exited.detail)

@@ -15,7 +15,9 @@ def chosen_by(snippets: Iterable[str], default: str) -> str:
         try:
             statements = ast.parse(code).body
         except (SyntaxError, ValueError):  # a parent chart may fill it in
-            statements, chosen = [], "" if "spawner_class" in code else chosen
+            if "spawner_class" in code:
+                chosen = ""
+            continue
         for statement in statements:
             match statement:
                 case ast.ImportFrom(module=module, names=names):
@@ -27,7 +29,8 @@ def chosen_by(snippets: Iterable[str], default: str) -> str:
                 case _:  # it may change whatever it mentions
                     text = ast.unparse(statement)
                     known = {name: full for name, full in known.items() if name not in text}
-                    chosen = "" if "spawner_class" in text else chosen
+                    if "spawner_class" in text:
+                        chosen = ""
     return chosen
 
 

@@ -106,8 +106,8 @@ async def _poll_if_ended(
     pod, will_delete = server.read(answer), server.spawner.delete_stopped_pods
     if not _has_stopped(server, pod):
         return None
-    may_be_restarted = not (pod.is_dead or will_delete)
-    if not may_be_restarted:
+    will_never_restart = pod.is_dead or will_delete
+    if will_never_restart:
         await note_stop(server, answer)
 
     # Someone else's deletion needs no help, unless the node will never finish it.

@@ -14,7 +14,7 @@ from ..upstream.view import Names
 FEWEST_FOR_A_LEAD = 3
 # By how much their share must exceed that of the servers that run.
 MARGIN = 0.25
-_NOT_A_NODES = {reason.value for reason in NO_FAULT_OF_A_NODE}
+_NO_FAULT_OF_A_NODE = {reason.value for reason in NO_FAULT_OF_A_NODE}
 _PHRASES = {"node": "are on", "image": "have the image", "reason": "have the reason"}
 
 
@@ -52,7 +52,7 @@ def leads(cases: list[Case], noun: str, usual: Mapping[str, Counter[str]]) -> li
     """What most of them share. `usual` counts the nodes and images of the servers that run."""
     by_server = {case.names: case for case in sorted(cases, key=lambda case: case.time)}
     latest = list(by_server.values())
-    of_nodes = [case for case in latest if case.node and case.reason not in _NOT_A_NODES]
+    of_nodes = [case for case in latest if _node_could_cause(case)]
     found = [
         _lead("node", latest, noun, usual["node"])
         or _lead("node", of_nodes, f"{noun} that a node could cause", usual["node"]),
@@ -60,6 +60,10 @@ def leads(cases: list[Case], noun: str, usual: Mapping[str, Counter[str]]) -> li
         _lead("reason", latest, noun, None),
     ]
     return [lead for lead in found if lead]
+
+
+def _node_could_cause(case: Case) -> bool:
+    return bool(case.node) and case.reason not in _NO_FAULT_OF_A_NODE
 
 
 def _lead(field: str, cases: list[Case], noun: str, running: Counter[str] | None) -> str:
@@ -73,6 +77,7 @@ def _lead(field: str, cases: list[Case], noun: str, running: Counter[str] | None
     # To share what most servers have anyway, such as a site's only image, says nothing.
     if running is not None:
         is_the_only_one = len(values | running) == 1
-        if is_the_only_one or share < running[value] / max(1, running.total()) + MARGIN:
+        usual_share = running[value] / max(1, running.total())
+        if is_the_only_one or share < usual_share + MARGIN:
             return ""
     return f"{count} of {len(cases)} {noun} {_PHRASES[field]} {value}."
