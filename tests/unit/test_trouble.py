@@ -104,6 +104,17 @@ async def test_the_view_obeys_the_filters_of_its_scope(admin, scope, seen):
     assert "exited" not in html  # a user's own shutdown is no trouble
 
 
+@pytest.mark.parametrize(
+    ("stale_seconds", "words"),
+    [(None, "is fresh"), (0.5, "is catching up"), (3.5, "has been stale for 3 s")],
+)
+async def test_the_view_says_how_fresh_a_cache_is(admin, monkeypatch, stale_seconds, words):
+    reflector = Mock(**{"engine.status.stale_seconds": stale_seconds})
+    monkeypatch.setattr(page, "reflectors", {("pods", None): reflector})
+    html = await page.render(admin, parse_scopes(["admin:server_state"]))
+    assert f"The cache of pods {words}." in html
+
+
 async def test_records_that_cannot_be_read_leave_the_admin_page_working(admin):
     orm.Spawner.__table__.drop(admin.db.get_bind())
     assert "cannot be read" in await page.render(admin, parse_scopes(["admin:server_state"]))

@@ -21,6 +21,9 @@ from ..upstream import database
 from .cases import Case, Group, grouped, leads
 from .records import SCOPE, access_of, cases_since
 
+# A cache that has been stale for less, as while it is first filled, is no cause for alarm.
+CATCHING_UP_SECONDS = 3
+
 
 class Section(NamedTuple):
     title: str
@@ -83,6 +86,7 @@ def _render(
     return _template().render(
         facts,
         version=__about__.version,
+        catching_up_seconds=CATCHING_UP_SECONDS,
         has_full_access=access.is_full,
         leads=[*leads(*recent, usual), *leads(waiting, "waiting spawns", usual)],
         sections=[Section(title, len(cases), grouped(cases)) for title, cases in titled.items()],
