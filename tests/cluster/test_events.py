@@ -22,6 +22,13 @@ def post(cluster, pod, message, **options):
     return cluster.create(objects.event(pod, message, **options))
 
 
+def record_decodes(reflector, monkeypatch):
+    view, decoded = reflector.resources, []
+    decode = view._decode
+    monkeypatch.setattr(view, "_decode", lambda entry: decoded.append(entry) or decode(entry))
+    return decoded
+
+
 def without_uid(pod):
     return {"metadata": {key: pod["metadata"][key] for key in ("namespace", "name")}}
 
@@ -58,9 +65,7 @@ async def test_a_read_decodes_only_that_pods_events_in_time_order(
     post(cluster, pod, "second", lastTimestamp="2026-01-01T00:00:02Z")
     post(cluster, pod, "first", lastTimestamp="2026-01-01T00:00:01Z")
     post(cluster, objects.pod(namespace, "other"), "other")
-    view, decoded = (await spawner._start_watching_events()).resources, []
-    decode = view._decode
-    monkeypatch.setattr(view, "_decode", lambda entry: decoded.append(entry) or decode(entry))
+    decoded = record_decodes(await spawner._start_watching_events(), monkeypatch)
     assert messages(spawner.events) == ["first", "second"]
     assert len(decoded) == 2
 
@@ -73,9 +78,7 @@ async def test_a_read_decodes_the_pod_once_for_all_its_events(
     for message in ("first", "second", "third"):
         post(cluster, pod, message)
     await spawner._start_watching_events()
-    view, decoded = (await spawner._start_watching_pods()).resources, []
-    decode = view._decode
-    monkeypatch.setattr(view, "_decode", lambda entry: decoded.append(entry) or decode(entry))
+    decoded = record_decodes(await spawner._start_watching_pods(), monkeypatch)
     assert len(spawner.events) == 3
     assert len(decoded) == 1
 

@@ -189,5 +189,7 @@ def test_every_alert_links_to_a_runbook_with_a_command():
 
 def test_docs_explain_every_reason():
     page = (ROOT / "docs/metrics.md").read_text()
-    for reason in (*metrics.ListReason, *metrics.WatchEnd):
-        assert f"`{reason.value}`" in page
+    for opening, reasons in (("A list's", metrics.ListReason), ("A watch's", metrics.WatchEnd)):
+        passage = re.search(rf"^{opening} (.*?)^(A watch's|##)", page, re.M | re.S)[1]
+        for reason in reasons:
+            assert f"`{reason.value}`" in passage
