@@ -11,6 +11,7 @@ from jupyterhub.utils import maybe_future
 from kubernetes_asyncio.client import ApiException
 from tornado.web import HTTPError
 
+from kubespawner_reflector import ReflectorMixin
 from sandbox.kubelet import set_running
 from sandbox.pod_status import NODE, set_exited, set_terminated
 
@@ -215,13 +216,17 @@ async def replaces_a_pod(run):
 
 
 async def is_watched_as_it_starts(run):
-    """For the image "stuck". The pod gets ready only once its page has shown the last event."""
+    """For the image "stuck". The pod gets ready only once its page has shown all that it will."""
     starting = asyncio.create_task(run.start())
     await asyncio.sleep(0)
+    expects_plain_line = isinstance(run.spawner, ReflectorMixin) and run.spawner.shows_plain_lines
+    has_shown_last_event = is_ready = False
     async for step in run.spawner.progress():
         run.note("progress", step)
-        if "Started container" in step["message"]:
-            await asyncio.sleep(run.spawner.time_to_get_ready)
+        has_shown_last_event |= "Started container" in step["message"]
+        has_shown_all = has_shown_last_event and not (expects_plain_line and "raw_event" in step)
+        if has_shown_all and not is_ready:
+            is_ready = True
             set_running(run.cluster, run.pod)
     await starting
     # The last step and the end of `start()` come in either order.

@@ -321,12 +321,12 @@ class WatchingPodsIsSlow(KubeSpawner):
 
 @pattern(drive=is_watched_as_it_starts, image="stuck")
 class HasItsProgressRead(KubeSpawner):
-    time_to_get_ready = 1  # long enough for a line of ours
+    shows_plain_lines = True
 
 
 @pattern(drive=is_watched_as_it_starts, image="stuck")
 class OverridesThePropertiesAndProgress(KubeSpawner):
-    time_to_get_ready = 0
+    shows_plain_lines = False
     pod_reflector = property(lambda self: super().pod_reflector)
     event_reflector = property(lambda self: super().event_reflector)
 
