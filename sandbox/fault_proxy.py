@@ -48,7 +48,8 @@ class Rule:
 class FaultProxy(Service):
     """Plain HTTP at `url`. It adds no credentials: clients bring their own."""
 
-    def __init__(self, upstream_url: str, ca_file: str | Path | None) -> None:
+    def __init__(self, upstream_url: str, ca_file: str | Path | None, watch_lag: float = 0) -> None:
+        self.watch_lag = watch_lag
         self.requests: list[Request] = []
         self._upstream_url = upstream_url
         self._ca_file = ca_file
@@ -193,7 +194,7 @@ class FaultProxy(Service):
             with suppress(asyncio.IncompleteReadError, OSError):
                 while True:
                     request, body = await _read_request(reader)
-                    reply = Reply(request, writer)
+                    reply = Reply(request, writer, self.watch_lag)
                     self.requests.append(request)
                     job = self._reply(reply, body, self._fault_for(request))
                     self._replies[reply] = asyncio.create_task(job)

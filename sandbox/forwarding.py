@@ -92,6 +92,8 @@ async def _relay_frames(response: aiohttp.ClientResponse, reply: Reply) -> None:
     try:
         async for data in response.content.iter_any():
             *frames, partial = (partial + data).split(b"\n")
+            if reply.frame_lag:
+                await asyncio.sleep(reply.frame_lag)
             reply.relay_frames(frames)
             await reply.drain()
     finally:

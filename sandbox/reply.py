@@ -15,8 +15,9 @@ HOP_HEADERS = {"connection", "content-length", "host", "keep-alive", "transfer-e
 
 
 class Reply:
-    def __init__(self, request: Request, writer: asyncio.StreamWriter) -> None:
+    def __init__(self, request: Request, writer: asyncio.StreamWriter, frame_lag: float) -> None:
         self.request = request
+        self.frame_lag = frame_lag
         self.closed = asyncio.Event()
         self.stalled = False
         self.frames_to_drop = 0

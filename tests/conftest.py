@@ -24,6 +24,13 @@ def pytest_addoption(parser):
         help="run only the tests that need no faults, on the cluster of this kubeconfig",
     )
     parser.addoption("--kubernetes", default="1.34", help="the sandbox's Kubernetes version")
+    parser.addoption(
+        "--watch-lag",
+        type=float,
+        default=0,
+        metavar="SECONDS",
+        help="delay every watch, to find tests that count on its outrunning a request",
+    )
     parser.addoption("--chaos-seconds", type=float, default=10, help="the length of a chaos run")
     parser.addoption("--chaos-seed", type=int, default=1)
 

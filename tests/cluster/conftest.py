@@ -52,8 +52,8 @@ def cluster(request, existing_cluster):
 
 
 @pytest.fixture
-def proxy(plane):
-    with FaultProxy(plane.url, plane.ca_file) as proxy:
+def proxy(plane, pytestconfig):
+    with FaultProxy(plane.url, plane.ca_file, pytestconfig.getoption("--watch-lag")) as proxy:
         yield proxy
 
 

@@ -47,6 +47,7 @@ def without_sleeps(monkeypatch):
 async def test_start_and_stop_are_woken_by_the_watch(make_spawner, proxy, cluster):
     spawner = make_spawner(reflector={"check_seconds": 600})
     starting, pod = await begin_spawn(spawner, cluster)
+    await until(lambda: spawner.pod_reflector.pods)  # or the poll would rightly ask for the pod
     assert await spawner.poll() is None
     set_running(cluster, bind(cluster, pod), ip="127.0.0.7")
     assert await starting == "http://127.0.0.7:8888"
