@@ -121,13 +121,6 @@ KNOWN_CRASHES = (
 #: For these, a container's last output is evidence.
 CRASHES = (Reason.CRASHED, Reason.CRASH_LOOP, *KNOWN_CRASHES)
 
-#: A class that does the same exercise, or has a wrong profile, must not make a node look bad.
-NO_FAULT_OF_A_NODE = {
-    *(Reason.STOPPED, Reason.EXITED, Reason.DEADLINE, Reason.PREEMPTED, Reason.OUTAGE),
-    *(Reason.OUT_OF_MEMORY, Reason.STORAGE_FULL, Reason.BROKEN_PACKAGE),
-    *(Reason.INVALID_IMAGE, Reason.MISSING_CONFIG),
-}
-
 #: For the progress page.
 WAITING_LINES = {
     Reason.OUTAGE: "The cluster is not answering. Your server will start as soon as it is back.",

@@ -7,7 +7,7 @@ import pytest
 from jupyterhub import orm
 from jupyterhub.scopes import parse_scopes
 
-from kubespawner_reflector.hub.reporting import nodes, record
+from kubespawner_reflector.hub.reporting import nodes, record, timeline
 from kubespawner_reflector.hub.reporting.notices import utc_now
 from kubespawner_reflector.hub.trouble import page
 from kubespawner_reflector.hub.trouble.cases import Case, grouped, leads
@@ -135,3 +135,36 @@ def test_the_gauge_names_few_nodes_and_only_recent_trouble(monkeypatch):
     assert shown() == {str(node): node for node in range(4, 9)}
     clock.return_value = nodes.RECENT_SECONDS + 1
     assert shown() == {}
+
+
+IMAGE = "registry.example.org/lab:2O26"
+PULL = f'ErrImagePull: failed to pull and unpack image "{IMAGE}": '
+
+
+def troubled_servers(why, monkeypatch):
+    """On a node where one spawn has failed for this, and another waits for it."""
+    gauge = nodes.TroubledNodes()
+    gauge.note(Mock(node="a", names="failed", why=why.as_failure))
+    monkeypatch.setattr(timeline, "under_way", [Mock(pod=Mock(node="a"), names="waits", why=why)])
+    return sum(sample.value for family in gauge.collect() for sample in family.samples)
+
+
+@pytest.mark.parametrize(
+    ("detail", "may_be_the_node"),
+    [
+        (f'{PULL}failed to resolve reference "{IMAGE}": {IMAGE}: not found', False),
+        (f"{PULL}failed to resolve image: {IMAGE}: not found", False),
+        (f"ErrImagePull: reading manifest 2O26 in {IMAGE}: manifest unknown", False),
+        (f'{PULL}failed to resolve reference "{IMAGE}": dial tcp: i/o timeout', True),
+        (f"{PULL}failed to resolve image: pull access denied", True),
+        (f"{PULL}failed to extract layer: content digest sha256:0a1b: not found", True),
+    ],
+)
+def test_an_image_that_does_not_exist_is_no_fault_of_a_node(detail, may_be_the_node, monkeypatch):
+    assert troubled_servers(Why(Reason.IMAGE_PULL, detail), monkeypatch) == 2 * may_be_the_node
+    others = [
+        case._replace(reason="image_pull", details=detail, node=case.reason)
+        for case in cases(a=5, b=6)[5:]
+    ]
+    found = leads(cases(a=5) + others, "failures", USUAL)
+    assert ("5 of 5 failures that a node could cause are on a." in found) is not may_be_the_node

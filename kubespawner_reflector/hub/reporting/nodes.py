@@ -11,14 +11,15 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from ...diagnostics.metrics import metric_name
-from ...pods.reasons import LIMITED_BY, NO_FAULT_OF_A_NODE, Reason
+from ...pods.blame import node_could_cause
+from ...pods.reasons import LIMITED_BY, Reason, Why
 from ..server.server import News
 from ..upstream.view import Names
 from . import timeline
 
 MOST_NODES = 5
 RECENT_SECONDS = 15 * 60
-_WAITS_IN_TROUBLE = {*LIMITED_BY, Reason.NETWORK} - NO_FAULT_OF_A_NODE
+_WAITS_IN_TROUBLE = {*LIMITED_BY, Reason.NETWORK}
 
 
 class TroubledNodes(Collector):
@@ -27,7 +28,7 @@ class TroubledNodes(Collector):
         self._seen: dict[tuple[str, Names], float] = {}
 
     def note(self, news: News) -> None:
-        if news.node and news.why.reason not in NO_FAULT_OF_A_NODE:
+        if news.node and node_could_cause(news.why.reason.value, news.why.detail):
             self._seen.pop((news.node, news.names), None)
             self._seen[news.node, news.names] = time.monotonic()
         self._forget_old()
@@ -42,7 +43,7 @@ class TroubledNodes(Collector):
         stuck = {
             (spawn.pod.node, spawn.names)
             for spawn in timeline.under_way
-            if spawn.pod and spawn.pod.node and spawn.why and spawn.why.reason in _WAITS_IN_TROUBLE
+            if spawn.pod and spawn.pod.node and spawn.why and _node_may_hold_up(spawn.why)
         }
         meaning = "Servers with trouble in the last 15 minutes, on the nodes that have most"
         gauge = GaugeMetricFamily(metric_name("node_troubled_servers"), meaning, labels=["node"])
@@ -50,6 +51,10 @@ class TroubledNodes(Collector):
         for node, count in by_node.most_common(MOST_NODES):
             gauge.add_metric([node], count)
         yield gauge
+
+
+def _node_may_hold_up(why: Why) -> bool:
+    return why.reason in _WAITS_IN_TROUBLE and node_could_cause(why.reason.value, why.detail)
 
 
 TROUBLED_NODES = TroubledNodes()

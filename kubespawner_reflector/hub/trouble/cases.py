@@ -7,14 +7,13 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from ...pods.reasons import NO_FAULT_OF_A_NODE
+from ...pods.blame import node_could_cause
 from ..upstream.view import Names
 
 # Fewer than this have something in common by chance.
 FEWEST_FOR_A_LEAD = 3
 # By how much their share must exceed that of the servers that run.
 MARGIN = 0.25
-_NO_FAULT_OF_A_NODE = {reason.value for reason in NO_FAULT_OF_A_NODE}
 _PHRASES = {"node": "are on", "image": "have the image", "reason": "have the reason"}
 
 
@@ -52,7 +51,7 @@ def leads(cases: list[Case], noun: str, usual: Mapping[str, Counter[str]]) -> li
     """What most of them share. `usual` counts the nodes and images of the servers that run."""
     by_server = {case.names: case for case in sorted(cases, key=lambda case: case.time)}
     latest = list(by_server.values())
-    of_nodes = [case for case in latest if _node_could_cause(case)]
+    of_nodes = [c for c in latest if c.node and node_could_cause(c.reason, c.details)]
     found = [
         _lead("node", latest, noun, usual["node"])
         or _lead("node", of_nodes, f"{noun} that a node could cause", usual["node"]),
@@ -60,10 +59,6 @@ def leads(cases: list[Case], noun: str, usual: Mapping[str, Counter[str]]) -> li
         _lead("reason", latest, noun, None),
     ]
     return [lead for lead in found if lead]
-
-
-def _node_could_cause(case: Case) -> bool:
-    return bool(case.node) and case.reason not in _NO_FAULT_OF_A_NODE
 
 
 def _lead(field: str, cases: list[Case], noun: str, running: Counter[str] | None) -> str:
