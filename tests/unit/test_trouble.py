@@ -168,3 +168,9 @@ def test_an_image_that_does_not_exist_is_no_fault_of_a_node(detail, may_be_the_n
     ]
     found = leads(cases(a=5) + others, "failures", USUAL)
     assert ("5 of 5 failures that a node could cause are on a." in found) is not may_be_the_node
+
+
+def test_a_spawn_stays_in_the_gauge_while_its_pull_is_tried_again(monkeypatch):
+    """Or a node whose pulls hang would keep resetting the alert's timer."""
+    retry = Why(Reason.DOWNLOADING, "i/o timeout", retry_of=Reason.IMAGE_PULL)
+    assert troubled_servers(retry, monkeypatch) == 2

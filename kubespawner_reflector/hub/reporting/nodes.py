@@ -54,7 +54,8 @@ class TroubledNodes(Collector):
 
 
 def _node_may_hold_up(why: Why) -> bool:
-    return why.reason in _WAITS_IN_TROUBLE and node_could_cause(why.reason.value, why.detail)
+    reason = why.as_failure.reason  # a new try at a pull is still that trouble
+    return reason in _WAITS_IN_TROUBLE and node_could_cause(reason.value, why.detail)
 
 
 TROUBLED_NODES = TroubledNodes()
