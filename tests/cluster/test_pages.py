@@ -81,7 +81,7 @@ def test_a_notice_and_the_record_fit_their_pages(make_hub, browser, cluster, nam
     assert with_record <= overflow(admin)
 
 
-def test_on_call_finds_the_bad_node(make_hub, browser, cluster, namespace):
+def test_on_call_finds_the_bad_node(make_hub, browser, proxy, cluster, namespace):
     hub = make_hub(SITE)
     start(hub, cluster, namespace, "fine")
     for number, node in enumerate(["node-7"] * 4 + ["node-2"]):
@@ -112,3 +112,8 @@ def test_on_call_finds_the_bad_node(make_hub, browser, cluster, namespace):
     assert view.evaluate("view => view.scrollWidth <= innerWidth")
     expect(page.get_by_text("Exams on Friday")).to_be_visible()
     assert "node-7" not in hub.page("fine", "admin")
+
+    with proxy.outage():
+        wait_for(
+            lambda: "cache of pods has been stale for" in hub.page("boss", "admin"), "staleness"
+        )
