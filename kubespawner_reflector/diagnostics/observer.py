@@ -73,7 +73,10 @@ class Diagnostics(Observer):
         self._advisor.stream_refused(failure)
 
     def stalled(self, why: str) -> None:
-        what = f"The watch of {self._kind} in {self._scope} is open but not moving ({why})"
+        what = (
+            f"The watch of {self._kind} in {self._scope} is open but not moving ({why}). Check "
+            "each API server's /readyz and log, and restart the one at fault"
+        )
         self._outages.failed(self._log, self, "stalled", what, serious=True, now=now())
 
     def recovered(self) -> None:
@@ -112,7 +115,12 @@ class Diagnostics(Observer):
 
     def crashed(self, error: BaseException) -> None:
         if first_time("crash", type(error)):
-            self._log.error("Unexpected error while reading %s", self._kind, exc_info=error)
+            self._log.error(
+                "Unexpected error while reading %s; retrying. Unless its cause is yours to mend, "
+                "as an unreadable token file is, please report this traceback.",
+                self._kind,
+                exc_info=error,
+            )
 
     def confirmed(self, outcome: str) -> None:
         metrics.CONFIRMATIONS.labels(self._kind, outcome).inc()
@@ -120,7 +128,8 @@ class Diagnostics(Observer):
     def drifted(self, keys: list[str]) -> None:
         metrics.AUDIT_DRIFT.labels(self._kind).inc(len(keys))
         self._log.warning(
-            "An audit found and corrected %d %s in %s that the watch had missed, such as %s",
+            "An audit found and corrected %d %s in %s that the watch had missed, such as %s. If "
+            "this recurs, suspect a gateway that alters streams, or a stalled API server.",
             len(keys),
             self._kind,
             self._scope,

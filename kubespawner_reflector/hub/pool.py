@@ -82,7 +82,7 @@ class Pool:
                 return wide
             reflector.log.warning(
                 "Falling back to one watch of %s for each namespace. To choose that, set "
-                'c.%s.watch_scope = "namespace". Otherwise: %s.',
+                'c.%s.watch_scope = "namespace". Otherwise: %s, and restart the Hub.',
                 kind,
                 type(reflector).__name__,
                 wide.reflector.engine.status.refusal,

@@ -91,6 +91,7 @@ async def test_a_server_that_has_lost_etcd_is_not_called_fresh(
     proxy.clear()
     with replica.link_paused():
         await until(lambda: logged(caplog, "is open but not moving"))
+        assert logged(caplog, "Check each API server's /readyz")
         assert not reflector.is_fresh
     await until(lambda: reflector.is_fresh and logged(caplog, "fresh again", logging.INFO))
     assert proxy.seen(LISTS) == []

@@ -157,7 +157,8 @@ async def test_an_audit_counts_what_was_lost(start_reflector, proxy, cluster, na
     assert drift() == 3
     await caught_up(reflector, cluster, namespace)
     assert "resourceVersion" not in proxy.seen("list")[-1].params
-    assert len(logged(caplog, "An audit found and corrected 3 pods")) == 1
+    (warning,) = logged(caplog, "An audit found and corrected 3 pods")
+    assert "suspect a gateway" in warning
 
 
 async def test_an_audit_does_not_count_what_is_merely_recent(

@@ -73,6 +73,7 @@ async def test_roles_in_user_namespaces_are_enough(
     assert [await spawner.poll() for spawner in spawners] == [None] * 3
     assert all(namespace for _, namespace in spawners[0].reflectors)
     assert len(logged(caplog, "Falling back to one watch")) == warnings
+    assert len(logged(caplog, "there, and restart the Hub.")) == warnings
 
 
 async def test_cluster_scope_does_not_fall_back(make_spawner, proxy):
