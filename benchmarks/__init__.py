@@ -1,1 +1,1 @@
-"""Stock KubeSpawner against the plugin, on a real API server. See docs/benchmarks.md."""
+"""Stock KubeSpawner against the plugin, on a real API server: docs/reference/benchmarks.md."""

@@ -44,7 +44,7 @@ def parse_arguments(argv: list[str] | None = None) -> argparse.Namespace:
         "--quick", action="store_true", help="measure CPU for a fifth of the time, as a trial"
     )
     parser.add_argument(
-        "--update-docs", action="store_true", help="also put the results in docs/benchmarks.md"
+        "--update-docs", action="store_true", help="also put the results in the docs"
     )
     arguments = parser.parse_args(argv)
     if unknown := set(arguments.scenarios) - {*SCENARIOS, "all"}:

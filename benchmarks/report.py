@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 RESULTS = Path(__file__).parent / "results"
-PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
+PAGE = Path(__file__).parent.parent / "docs" / "reference" / "benchmarks.md"
 
 #: What was measured of one Hub, by name. Times are in seconds and sizes in bytes.
 Figures = dict[str, Any]

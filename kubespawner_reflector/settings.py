@@ -1,4 +1,4 @@
-"""The options that every reflector has. Their help is the source of docs/configuration.md."""
+"""The options that every reflector has. The reference in the docs is made from their help."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
 
-  # Off until the project has a trusted publisher there. See docs/contributing.md.
+  # Off until the project has a trusted publisher there. See CONTRIBUTING.md.
   pypi:
     if: vars.PUBLISH_TO_PYPI == 'true'
     needs: release

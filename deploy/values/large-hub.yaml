@@ -1,4 +1,4 @@
-# Keeps a Hub with hundreds of servers from freezing, as docs/large-clusters.md describes. That is
+# Keeps a Hub with hundreds of servers from freezing: see docs/reference/large-clusters.md. That is
 # the default of enable(c), so this is needed only beside route-hub-config.yaml, which lacks it.
 hub:
   config:

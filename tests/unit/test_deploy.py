@@ -64,7 +64,7 @@ def test_a_sites_own_spawner_is_kept():
 
 @pytest.mark.parametrize("name", ["fail-early", "route-extra-config"])
 def test_the_page_shows_these_values(name):
-    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/z2jh.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.DOTALL)
     assert values_file(name) in map(yaml.safe_load, blocks)
 
 
@@ -134,7 +134,7 @@ def test_every_values_and_rbac_file_is_checked():
 
 
 def test_docs_name_every_file():
-    docs = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    docs = "".join(page.read_text() for page in ROOT.glob("docs/**/*.md"))
     assert [file for file in DEPLOY.rglob("*") if file.is_file() and file.name not in docs] == []
     for path in re.findall(r"deploy/[\w./-]*\w", docs):
         assert (ROOT / path).exists()
@@ -171,7 +171,7 @@ def test_every_metric_has_a_panel(families):
 
 
 def test_docs_list_every_metric(families):
-    page = (ROOT / "docs/metrics.md").read_text()
+    page = (ROOT / "docs/reference/metrics.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| (gauge|counter|histogram) \|", page, re.MULTILINE)
     assert {f"jupyterhub_reflector_{name}": type_ for name, type_ in rows} == {
         f.name + ("_total" if f.type == "counter" else ""): f.type for f in families
@@ -188,7 +188,7 @@ def test_every_alert_links_to_a_runbook_with_a_command():
 
 
 def test_docs_explain_every_reason():
-    page = (ROOT / "docs/metrics.md").read_text()
+    page = (ROOT / "docs/reference/metrics.md").read_text()
     for opening, reasons in (("A list's", metrics.ListReason), ("A watch's", metrics.WatchEnd)):
         passage = re.search(rf"^{opening} (.*?)^(A watch's|##)", page, re.M | re.S)[1]
         for reason in reasons:

@@ -12,7 +12,7 @@ import kubespawner_reflector as plugin
 from kubespawner_reflector.pods.reasons import Reason
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 MARKER = "<!-- The rest is generated from the traits' help by tests/unit/test_docs.py. -->\n"
 
 
@@ -33,7 +33,7 @@ def test_the_config_reference_matches_the_traits():
         + table("Options of the event reflector", {n: events[n] for n in events if n not in common})
         + table("Options of the spawner", plugin.ReflectorSpawner.class_own_traits(config=True))
     )
-    page = ROOT / "docs/configuration.md"
+    page = ROOT / "docs/reference/configuration.md"
     if os.environ.get("UPDATE_DOCS"):
         page.write_text(page.read_text().split(MARKER)[0] + MARKER + reference)
     assert page.read_text().split(MARKER)[1] == reference
@@ -58,7 +58,7 @@ def test_every_reason_is_explained():
 
 
 def test_every_public_name_is_documented():
-    page = (ROOT / "docs/api.md").read_text()
+    page = (ROOT / "docs/reference/api.md").read_text()
     assert [name for name in plugin.__all__ if f"`{name}" not in page] == []
 
 
@@ -68,7 +68,7 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_a_heading(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / (file or page)).read_text(), re.MULTILINE)

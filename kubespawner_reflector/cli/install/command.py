@@ -41,7 +41,7 @@ _SEVERAL_DOCUMENTS = (
 _OWN_IMAGE = """\
 Your values name the Hub image {image}. If you build that yourself, these
 files are not needed: add the plugin to its requirements, and one entry to hub.extraConfig.
-See "With your own Hub image" in docs/z2jh.md.
+See "With your own Hub image" in docs/install.md.
 """
 
 

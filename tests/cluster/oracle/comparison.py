@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kubespawner_reflector.pods.reasons import WAITING_LINES
 
-MANUAL = (Path(__file__).parents[3] / "docs/stock.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/reference/stock.md").read_text()
 
 
 @dataclass
