@@ -107,7 +107,8 @@ class ReflectorSettings(ResourceReflector):  # type: ignore[misc]
         help="""
         Requests a second, for all reflectors together. `auto` is 50 until the server shows that it
         has Priority and Fairness, and then unlimited. 0 is unlimited. If kinds differ, the lower
-        limit applies to all.
+        limit applies to all. KubeSpawner's own requests do not count. Allow at least two requests
+        for each watch per `timeout_seconds`.
         """,
     )
     burst = options.auto_or_number(
@@ -126,4 +127,6 @@ class ReflectorSettings(ResourceReflector):  # type: ignore[misc]
         10, help="Warn if a list takes longer than this. 0 never warns."
     )
     advice_enabled = options.switch(True, help="Whether to give any of the large-cluster warnings.")
-    muted_advice = options.choices(WARNINGS, help="Large-cluster warnings not to give.")
+    muted_advice = options.choices(
+        WARNINGS, help=f"Large-cluster warnings not to give: any of {', '.join(WARNINGS)}."
+    )

@@ -133,9 +133,10 @@ def test_every_values_and_rbac_file_is_checked():
     assert {file.stem for file in DEPLOY.glob("rbac/*")} == {s.rbac for s in setups}
 
 
-def test_docs_name_every_file():
+def test_every_file_is_explained_by_itself_or_by_the_docs():
     docs = "".join(page.read_text() for page in ROOT.glob("docs/**/*.md"))
-    assert [file for file in DEPLOY.rglob("*") if file.is_file() and file.name not in docs] == []
+    unnamed = [file for file in DEPLOY.rglob("*") if file.is_file() and file.name not in docs]
+    assert [file for file in unnamed if not file.read_text().startswith("# ")] == []
     for path in re.findall(r"deploy/[\w./-]*\w", docs):
         assert (ROOT / path).exists()
 

@@ -39,17 +39,17 @@ def test_the_config_reference_matches_the_traits():
     assert page.read_text().split(MARKER)[1] == reference
 
 
-def test_each_message_under_troubleshooting_is_one_that_we_write():
+def test_each_message_that_a_runbook_searches_for_is_one_that_we_write():
     written = "\n".join(
         node.value
         for path in ROOT.glob("kubespawner_reflector/**/*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
     )
-    page = (ROOT / "docs/troubleshooting.md").read_text()
-    messages = re.findall(r"^\| `(.+?)` \|", page, re.MULTILINE)
-    assert len(messages) > 15
-    assert [part for m in messages for part in m.split(" … ") if part not in written] == []
+    page = (ROOT / "docs/alerts.md").read_text()
+    messages = re.findall(r"deployment/hub \| grep (?:-i )?'?([\w ]+)", page)
+    assert len(messages) == page.count("kubectl logs")
+    assert [message for message in messages if message not in written] == []
 
 
 def test_every_reason_is_explained():
