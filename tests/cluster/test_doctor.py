@@ -270,7 +270,9 @@ def test_rights_granted_in_each_users_namespace(
     ]
     as_hub = f"--as=system:serviceaccount:{namespace}:hub"
 
-    assert doctor(as_hub, config=config).check("rights")["status"] == "warning"
+    unnamed = doctor(as_hub, config=config)
+    assert unnamed.check("rights")["status"] == "warning"
+    assert unnamed["rbac"] == []  # a ClusterRole would let the Hub into every namespace
     assert doctor(as_hub, "-n", ada, config=config).check("rights")["status"] == "ok"
     result = doctor(as_hub, "-n", bob, config=config)
     assert not result["ok"] and {m["metadata"]["namespace"] for m in result["rbac"]} == {bob}

@@ -111,6 +111,7 @@ async def check_rights(
     missing = [right for right in needs if not await cluster.allows(*right)]
     places = {right.resource: right.namespace for right in needs if right.verb == "watch"}
     groups: defaultdict[tuple[Status, str], list[Right]] = defaultdict(list)
+    to_grant = list(missing)
     for right in missing:
         verb, resource, namespace = right
         where = "in the cluster" if resource == "namespaces" else f"in {in_words(namespace)}"
@@ -122,6 +123,7 @@ async def check_rights(
         verdict: tuple[Status, str]
         if is_divisible and hub.watches_by_namespace and not scope.is_named:
             verdict = "warning", f"{where}. {_CHECK_ONE}"
+            to_grant.remove(right)  # this site may have chosen to keep the Hub out of the rest
         elif has_in_sample:
             verdict = "warning", f"{where}. It is enough if each user's has them, as {sample} does."
         elif needs[right]:
@@ -141,8 +143,8 @@ async def check_rights(
         report.add("rights", status, f"Missing: {_summary(rights)} {where}", missing=facts)
     if not missing:
         report.add("rights", "ok", f"Granted: {_summary(needs)}.", missing=[])
-    for namespace in dict.fromkeys(right.namespace for right in missing):
-        rights = [right for right in missing if right.namespace == namespace]
+    for namespace in dict.fromkeys(right.namespace for right in to_grant):
+        rights = [right for right in to_grant if right.namespace == namespace]
         report.rbac += _grant(rights, namespace, scope.username or "NAME-OF-THE-USER")
     return places
 
