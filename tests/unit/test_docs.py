@@ -47,8 +47,9 @@ def test_each_message_that_a_runbook_searches_for_is_one_that_we_write():
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
     )
     page = (ROOT / "docs/alerts.md").read_text()
-    messages = re.findall(r"deployment/hub \| grep (?:-i )?'?([\w ]+)", page)
-    assert len(messages) == page.count("kubectl logs")
+    searches = re.findall(r"deployment/hub \| grep (?:-iE )?'?([\w |]+)", page)
+    assert len(searches) == page.count("kubectl logs")
+    messages = "|".join(searches).split("|")
     assert [message for message in messages if message not in written] == []
 
 
