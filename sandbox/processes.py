@@ -1,6 +1,7 @@
 """Child processes, scratch folders and ports, none of which outlives this process."""
 
 import errno
+import fcntl
 import os
 import random
 import shutil
@@ -10,8 +11,10 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
+from .binaries import cache_dir
 from .service import Service, wait_for
 
 LOOPBACK = "127.0.0.1"
@@ -25,9 +28,25 @@ def free_port() -> int:
     """Pick a port below the ephemeral range, where no client takes it during a restart."""
     while True:
         port = _random.randrange(12000, 32000)
-        if port not in _ports_given and can_bind(LOOPBACK, port):
+        if port not in _ports_given and _claim(port) and can_bind(LOOPBACK, port):
             _ports_given.add(port)
             return port
+
+
+def _claim(port: int) -> bool:
+    """Keep other sandboxes off a port until we exit, also while nothing of ours listens there."""
+    try:
+        fcntl.lockf(_claims(), fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+@cache
+def _claims() -> int:
+    """A file in which each port has a byte to lock."""
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    return os.open(cache_dir() / "ports.lock", os.O_CREAT | os.O_WRONLY, 0o600)
 
 
 def can_bind(ip: str, port: int) -> bool:

@@ -81,3 +81,15 @@ def test_a_variable_names_another_binary(monkeypatch, tmp_path):
     monkeypatch.setenv("SANDBOX_KUBE_APISERVER", str(tmp_path / "missing"))
     with pytest.raises(ProgramError, match="SANDBOX_KUBE_APISERVER"):
         program("kube-apiserver")
+
+
+def test_no_other_process_is_given_a_port_that_we_have_yet_to_bind():
+    other = """
+import sys
+from sandbox import processes
+draws, draw = [int(sys.argv[1])], processes._random.randrange
+processes._random.randrange = lambda *bounds: draws.pop() if draws else draw(*bounds)
+print(processes.free_port())
+"""
+    ours, root = free_port(), Path(__file__).parents[2]
+    assert int(subprocess.check_output([sys.executable, "-c", other, str(ours)], cwd=root)) != ours
