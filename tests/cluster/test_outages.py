@@ -156,7 +156,7 @@ def test_a_pod_that_fails_before_it_answers_the_hub(make_hub, cluster, namespace
     def begin(user, **options):
         hub.begin(user, **options)
         pod = set_running(cluster, pod_of(cluster, namespace, user))
-        wait_for(lambda: hub.server(user)["state"], "start() to return")
+        wait_for(lambda: hub.metric('waiting_spawns{reason="http_check"}'), "start() to return")
         return pod
 
     set_terminated(cluster, begin("quits", http_timeout=3600), exit_code=0)
