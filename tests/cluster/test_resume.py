@@ -265,14 +265,16 @@ def unread_bytes(proxy):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the socket is read meanwhile")
 async def test_a_busy_watch_is_left_unread_unless_someone_waits(
-    start_reflector, proxy, cluster, namespace
+    start_reflector, proxy, cluster, namespace, monkeypatch
 ):
     async def add_and_see(*names):
         for name in names:
             add_pod(cluster, namespace, name)
             await caught_up(reflector, cluster, namespace)
 
-    reflector = await start_reflector(check_seconds=800)  # so that a pause outlasts the test
+    # So that a pause outlasts the test.
+    monkeypatch.setattr("kubespawner_reflector.watch.watches.LONGEST_PAUSE", 100)
+    reflector = await start_reflector(check_seconds=800)
     await add_and_see("a", "b")
     add_pod(cluster, namespace, "unread")
     await until(lambda: unread_bytes(proxy))
