@@ -4,7 +4,7 @@ import json
 import re
 import time
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 
 from . import objects, recording
@@ -44,11 +44,19 @@ class Replay:
         self._event_names: dict[str, str] = {}
         self._shown = first
 
-    def play(self, until: str | None = None) -> None:
-        """Play at once to the end, or through the next step whose description matches `until`."""
+    def play(
+        self, until: str | None = None, after_events: Callable[[], object] = lambda: None
+    ) -> None:
+        """Play at once to the end, or through the next step whose description matches `until`.
+
+        `after_events` stands for the time that a kubelet takes to follow events with a status.
+        """
         while self.steps:
-            if re.search(until or "(?!)", recording.describe(self.play_step())):
+            step = self.play_step()
+            if re.search(until or "(?!)", recording.describe(step)):
                 return
+            if "event" in step and self.steps and "event" not in self.steps[0]:
+                after_events()
         if until:
             raise ValueError(f"The rest of the recording {self._name} has no step like {until!r}")
 

@@ -87,9 +87,20 @@ def start(hub, begin, stubs):
     return start
 
 
-def play_while_the_pod_lasts(replay, until=None):
+@pytest.fixture
+def await_events(hub, cluster):
+    """Events have a watch of their own, so in a quick replay a later status can overtake them."""
+
+    def has_all():
+        posted = cluster.get(f"/api/v1/namespaces/{NAMESPACE}/events")["items"]
+        return hub.metric('objects{kind="events"}') == len(posted)
+
+    return lambda: wait_for(has_all, "the Hub to have every event")
+
+
+def play_while_the_pod_lasts(replay, *how):
     with ignoring(404):
-        replay.play(until)
+        replay.play(*how)
 
 
 def test_a_failed_spawn_gives_its_cause(hub, begin):
@@ -126,10 +137,10 @@ def test_a_site_can_limit_how_long_a_cause_may_last(hub, begin, stubs):
     hub.wait_ready(user_of("late_secret"))
 
 
-def test_a_death_reaches_the_hub_with_its_reason(hub, start, cluster):
+def test_a_death_reaches_the_hub_with_its_reason(hub, start, cluster, await_events):
     replays, grown = start(*DEATHS), hub.counts()
     for case, replay in replays.items():
-        play_while_the_pod_lasts(replay, "deleting" if case == "node_lost" else None)
+        play_while_the_pod_lasts(replay, "deleting" if case == "node_lost" else None, await_events)
     for case in DEATHS:
         hub.check_death(case)
     assert grown("server_deaths") == Counter(DEATHS.values())
@@ -138,11 +149,11 @@ def test_a_death_reaches_the_hub_with_its_reason(hub, start, cluster):
         wait_for(lambda case=case: not cluster.pod(NAMESPACE, pod_name(case)), f"{case} to go")
 
 
-def test_what_recovers_or_was_asked_for_is_no_death(hub, start, stubs):
+def test_what_recovers_or_was_asked_for_is_no_death(hub, start, stubs, await_events):
     replays, grown = start(*RESTARTS, "resized", "node_not_ready", "normal"), hub.counts()
     first_ip = replays["node_reboot"].ip
     for case in RESTARTS:
-        replays[case].play(until="terminated|restarts:1")
+        replays[case].play("terminated|restarts:1", await_events)
         hub.check_restart(case)
     replays["node_not_ready"].play(until="NodeNotReady")
     hub.wait_until_said("node_not_ready", "is not ready")
