@@ -2,10 +2,12 @@
 
 import re
 from contextlib import suppress
+from functools import partial
 
 import requests
 
 from kubespawner_reflector.hub.reporting import record
+from kubespawner_reflector.pods.reasons import Reason
 from sandbox.pod_status import bind, patch_status, set_running
 from sandbox.service import wait_for
 
@@ -19,11 +21,12 @@ BACK_OFF = {"reason": "ImagePullBackOff", "message": 'Back-off pulling image "i"
 SLOW_CACHE = {"reason": "CreateContainerConfigError", "message": "failed to sync secret cache"}
 
 #: By user: what happens to their pod, in order, and then the reason and the words that must last.
-#: A step is an event's reason and message, a condition, a container's wait, or a node's name.
+#: A step is an event's reason and message, a condition, a container's wait, or a node's name. Or
+#: it is a reason, which the Hub must have seen before we go on: a real status lasts for seconds.
 REPORTS = {
     "nfs": (["node-1", ("FailedMount", NFS)], "volume", NFS),
     "echo": (
-        ["node-1", {"reason": "ErrImagePull", "message": RATE_LIMIT}, BACK_OFF],
+        ["node-1", {"reason": "ErrImagePull", "message": RATE_LIMIT}, Reason.IMAGE_PULL, BACK_OFF],
         "image_pull",
         RATE_LIMIT,
     ),
@@ -58,9 +61,11 @@ c.Spawner.pre_spawn_hook = refuse
 """
 
 
-def play(cluster, pod, steps):
+def play(hub, cluster, pod, steps):
     for step in steps:
         match step:
+            case Reason(value=reason):
+                wait_for(partial(hub.metric, f'waiting_spawns{{reason="{reason}"}}'), reason)
             case str(node):
                 bind(cluster, pod, node)
             case (reason, message):
@@ -80,7 +85,7 @@ def test_each_cause_is_kept_whole(make_hub, cluster, namespace):
     hub = make_hub(f"c.KubeSpawner.start_timeout = {TIMEOUT}")
     for user, (steps, _, _) in REPORTS.items():
         hub.begin(user)
-        play(cluster, pod_of(cluster, namespace, user), steps)
+        play(hub, cluster, pod_of(cluster, namespace, user), steps)
 
     for user, (_, reason, cause) in REPORTS.items():
         assert cause[-20:] in hub.failure(user), user
@@ -96,7 +101,7 @@ def test_no_limit_runs_on_words_that_we_do_not_know(make_hub, cluster, namespace
     missing = SLOW_CACHE | {"message": 'secret "keys" not found'}
     for user, wait in (("slow", SLOW_CACHE), ("missing", missing)):
         hub.begin(user)
-        play(cluster, pod_of(cluster, namespace, user), ["node-1", wait])
+        play(hub, cluster, pod_of(cluster, namespace, user), ["node-1", wait])
     # This one's trouble began last, so by its end the other's limit would have passed as well.
     assert "missing or wrong" in hub.failure("missing")
     set_running(cluster, pod_of(cluster, namespace, "slow"))
