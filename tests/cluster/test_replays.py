@@ -93,7 +93,8 @@ def await_events(hub, cluster):
 
     def has_all():
         posted = cluster.get(f"/api/v1/namespaces/{NAMESPACE}/events")["items"]
-        return hub.metric('objects{kind="events"}') == len(posted)
+        of_pods = [event for event in posted if event["involvedObject"]["kind"] == "Pod"]
+        return hub.metric('objects{kind="events"}') == len(of_pods)
 
     return lambda: wait_for(has_all, "the Hub to have every event")
 
