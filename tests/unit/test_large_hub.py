@@ -190,3 +190,16 @@ async def test_a_sites_own_check_sees_every_user_and_jupyterhubs_only_the_rest(m
     monkeypatch.setattr(Proxy, "check_routes", check)
     await (await start_proxy(monkeypatch, SiteProxy, orm.new_session_factory()(), users))()
     assert checked == [({1}, None), ({1}, None), ({1}, {"/", "/ada/"}), (set(), {"/"})]
+
+
+async def test_updates_begin_only_when_the_first_check_has_ended(monkeypatch):
+    """As JupyterHub's do. Or one would read half of the routes, and add the others again."""
+    timers_meanwhile = []
+
+    class SiteProxy(Proxy):
+        async def check_routes(self, *_):
+            timers_meanwhile.append(proxy.PeriodicCallback.call_count)
+
+    await start_proxy(monkeypatch, SiteProxy, orm.new_session_factory()(), {})
+    assert timers_meanwhile == [0]
+    assert proxy.PeriodicCallback.call_count == 1

@@ -77,13 +77,15 @@ class PacedProxy(Proxy):  # type: ignore[misc]
             gc.enable()
             spawners = (s for user in user_dict.values() for s in user.spawners.values())
             self.__is_settling = any(spawner.pending == "check" for spawner in spawners)
+        if routes:
+            self.__route_count = len(routes)
+        result = await super().check_routes(user_dict, service_dict, routes)
+        # Only now, since the first check may take minutes to fill an empty proxy.
         if interval := self.__interval:
             self.__interval = 0  # so that we start only once
             keep_up = partial(self.__keep_up, user_dict, service_dict)
             PeriodicCallback(keep_up, 1e3 * interval).start()
-        if routes:
-            self.__route_count = len(routes)
-        return await super().check_routes(user_dict, service_dict, routes)
+        return result
 
     async def __keep_up(self, users: Any, services: Any) -> None:
         if self.__route_count < LARGE_ROUTES:
