@@ -2,12 +2,12 @@
 
 from ..cluster import Cluster
 from ..pacing import latencies
-from ..real_hub import VARIANTS, RealHub
+from ..real_hub import REPORT_SECONDS, VARIANTS, RealHub
 from ..report import Figures, Report, Row, percent, progress, seconds, side_by_side, size
 from ..usage import cpu_shares, resident_memory
 
-# Two rounds of polls, and one update of activity and routes.
-SECONDS = 60
+# The heap, and so each full collection of garbage, grows until every server has reported once.
+SECONDS = REPORT_SECONDS + 60
 
 ROWS: list[Row] = [
     ("Longest stall once started", "stall", seconds),
