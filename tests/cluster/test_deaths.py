@@ -38,7 +38,7 @@ async def test_a_crowd_of_deaths_takes_turns_and_asks_nothing(
     await until(lambda: not spawner.pod_reflector.pods and len(under_way) >= POLLS_AT_ONCE)
     assert len(under_way) == POLLS_AT_ONCE
     release.set()
-    await until(lambda: len(told) == 40)
+    await until(lambda: len(told) == 40 and deaths() >= 40)  # reports follow the poll
     assert told == [[1, 1]] * 40
     assert deaths() == 40
     assert proxy.seen(("get", "delete")) == []
@@ -53,7 +53,7 @@ async def test_a_burst_of_changes_is_one_death(make_spawner, proxy, cluster, cap
     cluster.patch(objects.object_path(pod), {"metadata": {"labels": {"a": "b"}}})
     await spawner.pod_reflector.wait_for(key_of(pod), lambda p: "a" in p["metadata"]["labels"])
     answer.set()
-    await until(lambda: told)
+    await until(lambda: told and logged(caplog, "died"))
     assert len(proxy.seen("delete")) == len(logged(caplog, "died (evicted): Evicted: No disk")) == 1
 
 
