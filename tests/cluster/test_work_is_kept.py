@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from kubespawner import KubeSpawner
 
+from kubespawner_reflector.hub.server.orders import KEY
 from sandbox import objects
 from sandbox.faults import DelayResponse, Respond
 from sandbox.kubelet import Kubelet, bind, evict, set_running
@@ -132,6 +133,48 @@ def test_a_container_that_will_be_restarted_is_no_death(make_hub, proxy, cluster
         set_restarted(cluster, pod)
         hub.wait_ready(user)
     assert proxy.seen("delete") == []
+
+
+OWN_STOP = """\
+from kubespawner import KubeSpawner
+
+class Site(KubeSpawner):
+    async def stop(self, now=False):
+        await super().stop(now)
+
+c.JupyterHub.spawner_class = Site
+c.KubeSpawner.k8s_api_request_retry_timeout = 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("site", "status", "message", "last_word"),
+    [
+        pytest.param("", 400, 'admission webhook "a" denied it', "Gave up deleting", id="refused"),
+        pytest.param(OWN_STOP, 500, 'failed calling webhook "a"', "runs again", id="retried"),
+    ],
+)
+def test_a_crash_loop_that_ends_before_its_pod_can_be_deleted(
+    make_hub, proxy, cluster, namespace, site, status, message, last_word
+):
+    hub = make_hub(f"{site}c.Spawner.poll_interval = 1")
+    pod = start(hub, cluster, namespace, "ada")
+    webhook = proxy.inject(Respond(status, {"kind": "Status", "message": message}), verb="delete")
+    for _ in range(3):
+        set_exited(cluster, pod, 1)
+        set_restarted(cluster, pod)
+    set_exited(cluster, pod, 1)
+    wait_for(lambda: hub.lines("Cannot tell the Hub"), "the poll to fail")
+
+    set_restarted(cluster, pod)  # and its user goes back to work
+    wait_for(lambda: KEY not in hub.server("ada")["state"], "the order to lapse")
+    wait_for(lambda: hub.lines(last_word), "the deletion to end")
+    webhook.remove()
+    assert "It was restarted" in hub.server("ada")["state"]["kubespawner_reflector"]["crash_notice"]
+    assert "deletionTimestamp" not in cluster.get(objects.object_path(pod))["metadata"]
+
+    cluster.remove(pod)
+    wait_for(lambda: hub.lines("died (deleted)"), "its real death to be told")
 
 
 EXITED_AT_ONCE = {

@@ -15,6 +15,8 @@ WAITING, LOST = Why(Reason.UNSCHEDULABLE), Why(Reason.EVICTED)
 def pod(uid="ours", version="1", phase="Running", restarts=0, state=None):
     state = state or {"running": {}}
     notebook = {"name": "notebook", "ready": "running" in state, "restartCount": restarts}
+    if restarts:
+        notebook["lastState"] = {"terminated": {"exitCode": 1}}
     return {
         "metadata": {"uid": uid, "resourceVersion": version},
         "spec": {"nodeName": "node", "containers": [{"name": "notebook"}]},
@@ -87,9 +89,8 @@ OUTCOMES = {
 def server_in(phase):
     """With a pod that runs. Returns what its listener hears from now on, too."""
     heard = []
-    server = Server(
-        SimpleNamespace(namespace="ns", pod_name="pod", pending=None), NAMES, heard.append
-    )
+    spawner = SimpleNamespace(namespace="ns", pod_name="pod", pending=None, ready=True)
+    server = Server(spawner, NAMES, heard.append)
     for event in ["succeed", *WAYS[phase]]:
         EVENTS[event](server)
         server.pod_identified("ours")
@@ -148,3 +149,26 @@ def test_a_server_without_an_address_has_passed_no_check(phase):
     server, _ = server_in(phase)
     server.passed_check(has_address=False)
     assert server.phase is Phase[phase]
+
+
+@pytest.mark.parametrize(
+    ("is_kept_by_hub", "ended", "seen", "expected"),
+    [
+        (True, pod(restarts=3, state=EXITED), pod(restarts=4), "RUNNING died crashed"),
+        (False, pod(restarts=3, state=EXITED), pod(restarts=4), "ENDED died"),
+        (True, pod(restarts=3, state=EXITED), pod(restarts=4, state=EXITED), "ENDED died"),
+        (True, pod(restarts=3, state=EXITED), pod(uid="other", restarts=4), "ENDED died"),
+        # A cache that lags shows the time before.
+        (True, pod(restarts=3, state=EXITED), pod(restarts=3), "ENDED died"),
+        (True, pod(phase="Failed"), pod(), "ENDED died"),
+    ],
+)
+def test_only_a_later_run_of_a_pod_that_looped_undoes_a_death(
+    is_kept_by_hub, ended, seen, expected
+):
+    server, heard = server_in("RUNNING")
+    server.spawner.ready = is_kept_by_hub
+    server.pod_stopped(ended)
+    server.pod_seen(seen)
+    assert " ".join([server.phase.name, *(news.what for news in heard)]) == expected
+    assert server.has_lost_pod == (server.phase is Phase.ENDED)

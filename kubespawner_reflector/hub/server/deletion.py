@@ -35,7 +35,7 @@ from . import orders
 from .caches import started_pod_cache
 from .orders import Order
 from .requests import NO_RIGHTS, Retries, users_patience
-from .server import Server
+from .server import Phase, Server
 from .words import log
 
 _UNREADABLE = Failure(FailureType.TIMEOUT, "the pod cannot be read")
@@ -48,10 +48,14 @@ class Deletions:
     """One server's."""
 
     def __init__(self, server: Server) -> None:
-        #: Those that have not been carried out.
-        self.orders: list[Order] = []
         self._server = server
+        self._unfinished: list[Deletion] = []
         self._expected: set[asyncio.Future[Deletion]] = set()
+
+    @property
+    def orders(self) -> list[Order]:
+        """Those that have yet to be carried out."""
+        return [deletion.order for deletion in self._unfinished if not deletion.has_lapsed]
 
     @contextmanager
     def expecting(self) -> Iterator[asyncio.Future[Deletion]]:
@@ -89,13 +93,13 @@ class Deletions:
                 )
 
     def _begin(self, deletion: Deletion) -> Deletion:
-        self.orders.append(deletion.order)
+        self._unfinished.append(deletion)
         deletion.start(partial(self._forget, deletion))
         return deletion
 
     def _forget(self, deletion: Deletion) -> None:
         server, order = self._server, deletion.order
-        self.orders.remove(order)
+        self._unfinished.remove(deletion)
         if deletion.is_unattended:  # so the Hub may have saved its order
             edit = partial(orders.without, order)
             asyncio.get_running_loop().call_soon(
@@ -120,6 +124,7 @@ class Deletion:
         self.is_unattended = self._is_resumed = is_resumed
         self._server, self._key = server, order.key
         self._request, self._options, self._timeout = request, options, timeout
+        self._is_for_death = server.phase is Phase.ENDED
         self._trusts_cache = True
         self._retry_seconds = server.spawner.k8s_api_request_retry_timeout
         self._patience = max(server.spawner.start_timeout, self._retry_seconds)
@@ -131,6 +136,12 @@ class Deletion:
     @property
     def is_in_outage(self) -> bool:
         return self._retries.why is not None and self._retries.why.reason is Reason.OUTAGE
+
+    @property
+    def has_lapsed(self) -> bool:
+        """Whether the pod was dead, but now runs again, and someone may be working in it."""
+        server = self._server
+        return self._is_for_death and server.may_be_in_use and server.uid == self.uid
 
     async def accepted(self) -> None:
         try:
@@ -172,7 +183,9 @@ class Deletion:
                 raise
         else:
             on_success()
-            if self._is_resumed or loop.time() >= warning.when():
+            if self.has_lapsed:
+                say(INFO, "Pod %s runs again, so it will not be deleted.", self._key)
+            elif self._is_resumed or loop.time() >= warning.when():
                 say(INFO, "Deleted pod %s, now that the API server allows it.", self._key)
         finally:
             warning.cancel()
@@ -191,7 +204,7 @@ class Deletion:
         elif not pods.status.is_fresh:  # or else we may only lack the right to GET
             raise RequestFailed(pods.status.failure or _UNREADABLE)
 
-        if self._is_about_another_pod(pod, respawn):
+        if self.has_lapsed or self._is_about_another_pod(pod, respawn):
             return True
         if pod:
             self.uid = pod["metadata"]["uid"]

@@ -10,11 +10,15 @@ Others tell it what has happened, and ask it questions that change nothing. It d
        |           |            |            |
        v           v            v            v
      ENDED     ABANDONED      ENDED        ENDED
+
+Those are the usual ways. ENDED leads back to RUNNING if a crash loop ends while the Hub still has
+the server. What proves a death is in poll.py.
 """
 
 from __future__ import annotations
 
 import enum
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,7 +27,7 @@ from typing import Literal, NamedTuple
 from ...pods.endings import why_killed, with_evictor
 from ...pods.fields import Events
 from ...pods.reasons import Reason, Why
-from ...pods.state import PodState, read_pod
+from ...pods.state import PodState, Stage, read_pod
 from ...pods.text import safe_text
 from ...watch import Object, Version
 from ..upstream.view import Names, Spawner
@@ -80,6 +84,8 @@ class Server:
         self._events: Events = ()
         self._read_from: tuple[Version, Events] | None = None
         self._why: Why | None = None
+        #: How often its notebook had exited when we took that for a crash loop.
+        self._exits_in_loop = math.inf
         self._awaits_inherited_pod = self._has_moved = False
 
     def _tell(self, what: What, why: Why) -> None:
@@ -200,11 +206,21 @@ class Server:
                 self._tell("crashed", pod.last_crash)
             if pod.is_node_silent and not before.is_node_silent:
                 self._tell("node_silent", Why(Reason.NODE_LOST))
+        elif self._has_outlived_crash_loop(pod):
+            self._phase, self._why, self._exits_in_loop = Phase.RUNNING, None, math.inf
+            self._tell("crashed", pod.last_crash or Why(Reason.CRASHED))
+
+    def _has_outlived_crash_loop(self, pod: PodState) -> bool:
+        """A poll that cannot delete the pod raises, so the Hub keeps it, and its user may go on."""
+        is_kept_by_hub = self._phase is Phase.ENDED and self.spawner.ready
+        is_after_loop = pod.uid == self._uid and pod.exits >= self._exits_in_loop
+        return is_kept_by_hub and is_after_loop and not (pod.is_dead or pod.is_terminating)
 
     def pod_stopped(self, body: Object) -> None:
-        """The API server has shown a pod that will not serve again."""
+        """The API server has shown a pod that has ended, or that we give up on."""
         self._pod = pod = self.read(body)
         self.pod_identified(pod.uid)
+        self._exits_in_loop = pod.exits if pod.stage is Stage.LOOPING else math.inf
         self.pod_lost((pod.why if pod.is_dead else pod.last_crash) or Why(Reason.UNKNOWN))
 
     def pod_gone(self) -> None:
