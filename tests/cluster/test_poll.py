@@ -6,6 +6,8 @@ import threading
 import pytest
 from jupyterhub.objects import Server
 
+from kubespawner_reflector.hub.server.monitor import Monitor
+from kubespawner_reflector.runtime import shared
 from kubespawner_reflector.watch import reads
 from kubespawner_reflector.watch.reads import GETS_IN_FLIGHT
 from sandbox import objects
@@ -179,6 +181,31 @@ async def test_a_404_from_before_a_spawn_does_not_condemn_it(spawner, proxy, clu
     answer.set()
     assert await poll is None
     proxy.release_watches()
+    set_running(cluster, pod)
+    await starting
+
+
+async def test_a_death_from_before_a_spawn_does_not_condemn_it(spawner, cluster, monkeypatch):
+    reads_events, may_go_on = asyncio.Event(), asyncio.Event()
+
+    async def slow_events():
+        if not reads_events.is_set():
+            reads_events.set()
+            await may_go_on.wait()
+
+    monkeypatch.setattr("kubespawner_reflector.hub.server.poll.EVENT_LIST_SECONDS", 60)
+    spawner._start_watching_events = slow_events
+    old = run_pod(cluster, spawner)
+    await polled_as_running(spawner)
+    shared(Monitor).remove(server_of(spawner))  # so that ours is the only poll
+    set_terminated(cluster, old, 3)
+    await spawner.pod_reflector.wait_for(key_of(old), lambda p: not spawner.is_pod_running(p))
+    poll = asyncio.create_task(spawner.poll())
+    await reads_events.wait()
+    cluster.remove(old)
+    starting, pod = await begin_spawn(spawner, cluster)
+    may_go_on.set()
+    assert await poll is None
     set_running(cluster, pod)
     await starting
 

@@ -18,7 +18,7 @@ from ...pods.state import Stage
 from ...watch import Absent
 from ..upstream import http_check, view
 from .caches import look_at_pod, started_pod_cache
-from .poll import note_stop
+from .poll import learn_why_stopped
 from .server import Phase, Server
 from .words import log
 
@@ -55,7 +55,8 @@ async def _find_address(server: Server) -> bool:
                 return False
             pod = server.read(answer)
             if pod.is_dead:
-                await note_stop(server, answer)
+                await learn_why_stopped(server, pod)
+                server.pod_stopped(answer)
                 return False
             if pod.stage is Stage.READY:
                 server.pod_identified(pod.uid)

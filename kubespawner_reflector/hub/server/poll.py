@@ -106,9 +106,12 @@ async def _poll_if_ended(
     pod, will_delete = server.read(answer), server.spawner.delete_stopped_pods
     if not _has_stopped(server, pod):
         return None
-    will_never_restart = pod.is_dead or will_delete
-    if will_never_restart:
-        await note_stop(server, answer)
+    is_given_up = pod.is_dead or will_delete  # or else it is left for the kubelet to restart
+    if is_given_up:
+        await learn_why_stopped(server, pod)
+        if respawn.heard:
+            return None
+        server.pod_stopped(answer)
 
     # Someone else's deletion needs no help, unless the node will never finish it.
     is_node_lost = pod.why is not None and pod.why.reason is Reason.NODE_LOST
@@ -143,12 +146,10 @@ async def _confirm(server: Server, pods: Engine) -> Answer:
     return await pods.confirm(server.key, urgent=server.has_user_waiting)
 
 
-async def note_stop(server: Server, body: Object) -> None:
-    """Learn why a pod has stopped, before anyone deletes it and the evidence with it."""
-    pod = server.read(body)
+async def learn_why_stopped(server: Server, pod: PodState) -> None:
+    """Before anyone deletes the pod, and the evidence with it."""
     if pod.why and pod.why.reason in EVENT_MAY_EXPLAIN:
         await _learn_from_events(server, pod)
-    server.pod_stopped(body)
 
 
 async def _learn_from_events(server: Server, pod: PodState) -> None:
