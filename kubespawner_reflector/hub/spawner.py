@@ -335,7 +335,7 @@ class ReflectorSpawner(KubeSpawner):  # type: ignore[misc]
         return await super().get_url()
 
     def add_poll_callback(self, callback: Any, *args: Any, **kwargs: Any) -> None:
-        """The Hub calls this once a server has passed its HTTP check."""
+        """The Hub calls this once a server has passed its HTTP check, so now it is running."""
         super().add_poll_callback(callback, *args, **kwargs)
         server = self.__server
         server.passed_check(view.has_address(self))

@@ -209,7 +209,7 @@ def test_no_pod_is_left_behind(make_hub, proxy, cluster, namespace):
         wait_for(lambda: len(hub.lines("It may still be running")) >= 2, "the warnings")
         cluster.remove(pods["replaced"])
         newer = bind(cluster, add_pod(cluster, namespace, "jupyter-replaced"))
-    wait_for(lambda: len(hub.lines("now that the API server allows it")) == 2, "the late deletions")
+    wait_for(lambda: len(hub.lines("no longer waits to be deleted")) == 2, "the late deletions")
     assert "deletionTimestamp" in pod_of(cluster, namespace, "stopped")["metadata"]
     assert pod_of(cluster, namespace, "replaced") == newer
 

@@ -253,7 +253,7 @@ async def test_a_stop_that_cannot_delete_says_so_and_deletes_only_that_pod_later
         if is_replaced:
             cluster.remove(pod)
             run_pod(cluster, spawner)
-    await until(lambda: logged(caplog, "now that the API server allows it", logging.INFO))
+    await until(lambda: logged(caplog, "no longer waits to be deleted", logging.INFO))
     assert bool(cluster.pod(spawner.namespace, spawner.pod_name)) is is_replaced
     assert len(logged(caplog, "Deleting pod", logging.INFO)) <= 2  # not one for each retry
 

@@ -211,7 +211,7 @@ def test_a_late_deletion_spares_a_pod_that_a_site_made_itself(make_hub, proxy, c
     cluster.remove(old)
     new = start(hub, cluster, namespace, "ada")
     unreadable.remove()
-    wait_for(lambda: hub.lines("now that the API server allows it"), "the deletion to end")
+    wait_for(lambda: hub.lines("no longer waits to be deleted"), "the deletion to end")
     assert "deletionTimestamp" not in cluster.get(objects.object_path(new))["metadata"]
     assert proxy.seen("delete") == []
 

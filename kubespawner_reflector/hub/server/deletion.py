@@ -5,12 +5,13 @@
   deleting it; and
 - by a spawn that finds an earlier pod under its name, or fails just after making its own.
 
-A later Hub may finish the job. Only extras/orphans.py deletes any other pod, if the site asks.
+A later Hub may finish the job. A site's own call of that request comes here too, whatever its pod.
+The only other deletion is in extras/orphans.py, if the site asks for it.
 
 JupyterHub forgets a server even if `stop()` raises. So a deletion runs in a task of its own, which
 outlives the stop, and is saved with the server's state, so that it outlives the Hub. It names the
-pod's uid, so that it can hit no later pod. And it never shortens a grace period that is under way,
-in which a sidecar may be saving the user's work.
+pod's uid, if we have ever seen that, so that it can hit no later pod. And it never shortens a grace
+period that is under way, in which a sidecar may be saving the user's work.
 """
 
 from __future__ import annotations
@@ -158,8 +159,8 @@ class Deletion:
     def _patience_with(self, failure: Failure) -> float:
         if failure.type in NO_RIGHTS:
             return self._retry_seconds
-        # Whoever asked may be gone by then, but the pod must go.
-        return math.inf if users_patience(failure) else 0
+        may_pass = users_patience(failure) > 0
+        return math.inf if may_pass else 0  # whoever asked may be gone by then, but the pod must go
 
     def _delay_message(self) -> str:
         why = self._retries.why.detail if self._retries.why else "its grace period is not over"
@@ -186,7 +187,7 @@ class Deletion:
             if self.has_lapsed:
                 say(INFO, "Pod %s runs again, so it will not be deleted.", self._key)
             elif self._is_resumed or loop.time() >= warning.when():
-                say(INFO, "Deleted pod %s, now that the API server allows it.", self._key)
+                say(INFO, "Pod %s no longer waits to be deleted.", self._key)
         finally:
             warning.cancel()
 
@@ -242,5 +243,5 @@ class Deletion:
             if "precondition" not in str(api.status_of(error).get("message")).lower():
                 raise
             self._trusts_cache = False
-            may_only_have_changed = "resourceVersion" in preconditions
-            return not may_only_have_changed  # so no pod has that uid any more
+            # With a version named, the pod may only have changed. Otherwise it has gone.
+            return "resourceVersion" not in preconditions

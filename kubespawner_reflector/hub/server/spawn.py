@@ -1,7 +1,7 @@
 """One press of Start: follow its pod, give up on one that is lost, and say why if it fails.
 
-There is no clock here. The Hub has its time limits and KubeSpawner has its own, and we explain
-them afterwards. An early failure is what KubeSpawner would have raised, only sooner.
+The Hub has its time limits and KubeSpawner has its own, and we explain them afterwards.
+An early failure, as by a limit in limits.py, is what KubeSpawner would have raised, only sooner.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A typed view of a KubeSpawner. Its private names are read here, and overridden in spawner.py."""
+"""A typed view of a KubeSpawner. Only this folder and spawner.py use its private names."""
 
 from __future__ import annotations
 

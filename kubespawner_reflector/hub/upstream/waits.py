@@ -1,4 +1,4 @@
-"""The one thing that we patch.
+"""The one thing of KubeSpawner's that we patch.
 
 KubeSpawner waits for a pod in `kubespawner.spawner.exponential_backoff`, which sleeps for up to 5 s
 between two looks, and it has no hook for that. So we put a stand-in there. Outside a `replaced`
