@@ -185,6 +185,7 @@ async def test_subscribers_hear_of_watched_and_relisted_changes(
         pod = add_pod(cluster, namespace, "a")
         cluster.patch(objects.object_path(pod), {"metadata": {"labels": {"a": "b"}}})
         heard = [await anext(changes) for _ in range(2)]
+        proxy.inject(Stall(), verb="watch")  # one may open in the rest between two lists
         proxy.stall_watches()
         cluster.remove(pod)
         add_pod(cluster, namespace, "b")
