@@ -41,6 +41,16 @@ c.Spawner.pre_spawn_hook = apply_options
 """
 #: For `make_hub`: the Hub dials each pod's own IP, where `make_hub.listen` puts a stub.
 AT_POD_IP = "c.KubeSpawner.port = STUB_PORT\nc.KubeSpawner.get_pod_url = None"
+#: For `make_hub`: a site overrides `stop`, so that it must wait until the pod has gone.
+OWN_STOP = """
+from kubespawner import KubeSpawner
+
+class Site(KubeSpawner):
+    async def stop(self, now=False):
+        await super().stop(now)
+
+c.JupyterHub.spawner_class = Site
+"""
 
 
 def pod_of(cluster, namespace, user):

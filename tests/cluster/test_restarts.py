@@ -12,7 +12,7 @@ from sandbox.service import wait_for
 from sandbox.user_server import random_pod_ip
 
 from .helpers import LISTS
-from .real_hub import AT_POD_IP, pod_of
+from .real_hub import AT_POD_IP, OWN_STOP, pod_of
 
 # The Hub gives up on an address after this long. The chart has 30 s, and our delays are as short.
 CONFIG = f"{AT_POD_IP}\nc.Spawner.http_timeout = 2\nc.ResumingReflector.check_seconds = 1"
@@ -177,17 +177,6 @@ def test_the_database_is_locked_as_a_pod_gets_its_address(
     require_served(hub, proxy, {"student0": ip})
     with hub.database() as database:
         wait_for(lambda: (ip,) in database.execute("SELECT ip FROM servers").fetchall(), "its IP")
-
-
-OWN_STOP = """
-from kubespawner import KubeSpawner
-
-class Site(KubeSpawner):
-    async def stop(self, now=False):
-        await super().stop(now)
-
-c.JupyterHub.spawner_class = Site
-"""
 
 
 def test_a_pod_that_will_not_go_holds_nobody_up(make_hub, cluster, namespace):

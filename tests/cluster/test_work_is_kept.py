@@ -25,7 +25,7 @@ from .helpers import (
     until,
     watching,
 )
-from .real_hub import fill_quota, pod_of, start
+from .real_hub import OWN_STOP, fill_quota, pod_of, start
 
 remembers_claims = pytest.mark.skipif(
     not hasattr(KubeSpawner, "_check_pvc_exists"), reason="KubeSpawner 6 remembers no claim"
@@ -135,23 +135,14 @@ def test_a_container_that_will_be_restarted_is_no_death(make_hub, proxy, cluster
     assert proxy.seen("delete") == []
 
 
-OWN_STOP = """\
-from kubespawner import KubeSpawner
-
-class Site(KubeSpawner):
-    async def stop(self, now=False):
-        await super().stop(now)
-
-c.JupyterHub.spawner_class = Site
-c.KubeSpawner.k8s_api_request_retry_timeout = 1
-"""
+BRIEF_STOP = OWN_STOP + "c.KubeSpawner.k8s_api_request_retry_timeout = 1\n"
 
 
 @pytest.mark.parametrize(
     ("site", "status", "message", "last_word"),
     [
         pytest.param("", 400, 'admission webhook "a" denied it', "Gave up deleting", id="refused"),
-        pytest.param(OWN_STOP, 500, 'failed calling webhook "a"', "runs again", id="retried"),
+        pytest.param(BRIEF_STOP, 500, 'failed calling webhook "a"', "runs again", id="retried"),
     ],
 )
 def test_a_crash_loop_that_ends_before_its_pod_can_be_deleted(
