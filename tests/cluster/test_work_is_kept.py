@@ -36,6 +36,11 @@ def grace_of(cluster, pod):
     return cluster.get(objects.object_path(pod))["metadata"]["deletionGracePeriodSeconds"]
 
 
+def poll_succeeds(hub, user):
+    """The home page polls its user's server, and offers to stop it only if that says it runs."""
+    return 'id="stop"' in hub.page(user, "home")
+
+
 def test_a_drains_grace_period_is_never_cut_short(make_hub, proxy, cluster, namespace):
     hub = make_hub(
         "c.Spawner.poll_interval = 1\nc.JupyterHub.tornado_settings['slow_stop_timeout'] = 0"
@@ -128,7 +133,8 @@ def test_a_container_that_will_be_restarted_is_no_death(make_hub, proxy, cluster
     for user in ("plain", "rule"):
         set_exited(cluster, pods[user], 137, "OOMKilled")
         wait_for(lambda u=user: hub.lines(f"jupyter-{u} crashed and is restarting"), "the crash")
-        assert hub.get(f"/hub/spawn-pending/{user}").ok  # this page polls
+        assert hub.get(f"/hub/spawn-pending/{user}").ok
+        assert poll_succeeds(hub, user)
     for user, pod in pods.items():
         set_restarted(cluster, pod)
         hub.wait_ready(user)
@@ -145,27 +151,36 @@ BRIEF_STOP = OWN_STOP + "c.KubeSpawner.k8s_api_request_retry_timeout = 1\n"
         pytest.param(BRIEF_STOP, 500, 'failed calling webhook "a"', "runs again", id="retried"),
     ],
 )
+@pytest.mark.parametrize("is_stock", [True, False], ids=["stock", "plugin"])
 def test_a_crash_loop_that_ends_before_its_pod_can_be_deleted(
-    make_hub, proxy, cluster, namespace, site, status, message, last_word
+    make_hub, proxy, cluster, namespace, is_stock, site, status, message, last_word
 ):
-    hub = make_hub(f"{site}c.Spawner.poll_interval = 1")
+    hub = make_hub(f"{site}c.Spawner.poll_interval = 1", is_stock=is_stock)
     pod = start(hub, cluster, namespace, "ada")
     webhook = proxy.inject(Respond(status, {"kind": "Status", "message": message}), verb="delete")
     for _ in range(3):
         set_exited(cluster, pod, 1)
         set_restarted(cluster, pod)
     set_exited(cluster, pod, 1)
-    wait_for(lambda: hub.lines("Cannot tell the Hub"), "the poll to fail")
+    failure = "Exception in callback" if is_stock else "Cannot tell the Hub"
+    wait_for(lambda: webhook.hits and hub.lines(failure), "the poll to fail")
+    assert not poll_succeeds(hub, "ada")
 
     set_restarted(cluster, pod)  # and its user goes back to work
-    wait_for(lambda: KEY not in hub.server("ada")["state"], "the order to lapse")
-    wait_for(lambda: hub.lines(last_word), "the deletion to end")
+    if not is_stock:
+        wait_for(lambda: KEY not in hub.server("ada")["state"], "the order to lapse")
+        wait_for(lambda: hub.lines(last_word), "the deletion to end")
+        record = hub.server("ada")["state"]["kubespawner_reflector"]
+        assert "It was restarted" in record["crash_notice"]
+    wait_for(lambda: poll_succeeds(hub, "ada"), "a poll to see it run")
     webhook.remove()
-    assert "It was restarted" in hub.server("ada")["state"]["kubespawner_reflector"]["crash_notice"]
+    assert poll_succeeds(hub, "ada") and hub.server("ada")["ready"]
     assert "deletionTimestamp" not in cluster.get(objects.object_path(pod))["metadata"]
 
     cluster.remove(pod)
-    wait_for(lambda: hub.lines("died (deleted)"), "its real death to be told")
+    wait_for(lambda: hub.server("ada") is None, "the Hub to hear of its real death")
+    if not is_stock:
+        wait_for(lambda: hub.lines("died (deleted)"), "its real death to be told")
 
 
 EXITED_AT_ONCE = {
