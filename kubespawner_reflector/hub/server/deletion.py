@@ -5,8 +5,8 @@
   deleting it; and
 - by a spawn that finds an earlier pod under its name, or fails just after making its own.
 
-A later Hub may finish the job. A site's own call of that request comes here too, whatever its pod.
-The only other deletion is in extras/orphans.py, if the site asks for it.
+A later Hub may finish the job. A site's own call of `_make_delete_pod_request` comes here too, for
+any pod. The only other deletion is in extras/orphans.py, if the site asks for it.
 
 JupyterHub forgets a server even if `stop()` raises. So a deletion runs in a task of its own, which
 outlives the stop, and is saved with the server's state, so that it outlives the Hub. It names the
@@ -159,8 +159,9 @@ class Deletion:
     def _patience_with(self, failure: Failure) -> float:
         if failure.type in NO_RIGHTS:
             return self._retry_seconds
-        may_pass = users_patience(failure) > 0
-        return math.inf if may_pass else 0  # whoever asked may be gone by then, but the pod must go
+        is_temporary = users_patience(failure) > 0
+        # Whoever asked may be gone by the time that it passes, but the pod must go.
+        return math.inf if is_temporary else 0
 
     def _delay_message(self) -> str:
         why = self._retries.why.detail if self._retries.why else "its grace period is not over"

@@ -9,8 +9,8 @@ a GET shows that the pod
 - has a notebook that is down for the moment, while the server is being started or stopped.
 
 `read_pod` recognises the first three. Beyond these, a starting Hub gives up on a spawn that its
-restart had cut short, if the cache shows its pod dead or it is not ready in time. Nobody is in that
-one: see check.py.
+restart had cut short, if the cache shows its pod dead or it is not ready in time. Nobody can be
+working in such a pod: see check.py.
 
 JupyterHub forgets a stopped server without deleting its pod. So the answer is None whenever we
 cannot know, and a dead server's pod is deleted from here, through the spawner's `stop`.

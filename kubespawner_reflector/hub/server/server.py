@@ -84,7 +84,7 @@ class Server:
         self._events: Events = ()
         self._read_from: tuple[Version, Events] | None = None
         self._why: Why | None = None
-        #: How often its notebook had exited when we took that for a crash loop.
+        #: How often its notebook had exited when we took that for a crash loop, if we have.
         self._exits_in_loop = math.inf
         self._awaits_inherited_pod = self._has_moved = False
 
@@ -213,6 +213,7 @@ class Server:
     def _has_outlived_crash_loop(self, pod: PodState) -> bool:
         """A poll that cannot delete the pod raises, so the Hub keeps it, and its user may go on."""
         is_kept_by_hub = self._phase is Phase.ENDED and self.spawner.ready
+        # A cache that lags may still show one of the runs before, which has fewer exits.
         is_after_loop = pod.uid == self._uid and pod.exits >= self._exits_in_loop
         return is_kept_by_hub and is_after_loop and not (pod.is_dead or pod.is_terminating)
 
